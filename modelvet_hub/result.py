@@ -1,0 +1,101 @@
+"""The one result model: every command fills it and every output is drawn from it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+
+class Severity(StrEnum):
+    BLOCK = "block"
+    WARN = "warn"
+    NOTE = "note"
+
+
+class Outcome(StrEnum):
+    ACCEPTED = "accepted"
+    UNVERIFIED = "unverified"
+    SKIPPED = "skipped"
+    REJECTED = "rejected"
+    ERROR = "error"
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    """A few rows of a file, around the `length` bytes at a finding's offset."""
+
+    start: int
+    data: bytes
+    length: int
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One thing a check saw. The policy, not the check, sets `severity` and `waiver`."""
+
+    rule: str
+    message: str
+    code: int | None = None
+    offset: int | None = None
+    details: tuple[int, ...] = ()
+    excerpt: Excerpt | None = None
+    advice: str | None = None  # replaces the rule's general advice
+    severity: Severity = Severity.BLOCK
+    waiver: str | None = None  # the reason it was let through
+
+    @property
+    def blocks(self) -> bool:
+        return self.severity is Severity.BLOCK
+
+
+@dataclass
+class FileReport:
+    path: str
+    size: int
+    format: str = "unknown"
+    outcome: Outcome = Outcome.ERROR  # never a pass until something says so
+    findings: list[Finding] = field(default_factory=list)
+    bytes_read: int = 0  # to reach the verdict; the download is not counted
+    sha256: str | None = None
+    summary: dict[str, str | int] = field(default_factory=dict)
+    error: str | None = None
+
+
+@dataclass
+class RepoReport:
+    repo: str
+    revision: str | None = None
+    commit: str | None = None
+    files: list[FileReport] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+    error: str | None = None
+    signer: str | None = None
+    hashed: bool = False  # whether whole files were compared with their digests
+    path: str | None = None  # where the files are on disk
+    origin: tuple[str, int] | None = None  # the list file and line that named the repo
+
+    @property
+    def outcome(self) -> Outcome:
+        outcomes = [file.outcome for file in self.files]
+        if any(finding.blocks for finding in self.findings):
+            outcomes.append(Outcome.REJECTED)
+        if self.error is not None:
+            outcomes.append(Outcome.ERROR)
+        return worst(outcomes)
+
+    def all_findings(self) -> Iterator[tuple[FileReport | None, Finding]]:
+        for finding in self.findings:
+            yield None, finding
+        for file in self.files:
+            for finding in file.findings:
+                yield file, finding
+
+
+def worst(outcomes: Iterable[Outcome]) -> Outcome:
+    """A refusal wins over an error, and either wins over a pass."""
+    seen = set(outcomes)
+    for outcome in (Outcome.REJECTED, Outcome.ERROR):
+        if outcome in seen:
+            return outcome
+    return Outcome.ACCEPTED

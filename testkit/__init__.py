@@ -1,0 +1,1 @@
+"""A loopback Hub and model-file builders for tests, benchmarks and examples. Not shipped."""
