@@ -2,11 +2,11 @@
 
 from difflib import get_close_matches
 
-from modelvet_hub.rules import content, gate, structure
+from modelvet_hub.rules import content, gate, signature, structure
 from modelvet_hub.rules.rule import Rule
 
 CATALOGUE: dict[str, Rule] = {
-    rule.id: rule for rule in (*structure.RULES, *content.RULES, *gate.RULES)
+    rule.id: rule for rule in (*structure.RULES, *content.RULES, *gate.RULES, *signature.RULES)
 }
 
 

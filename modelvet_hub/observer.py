@@ -1,0 +1,26 @@
+"""How the pipeline tells a front end what is going on. Any thread may call it."""
+
+import logging
+
+from modelvet_hub.wording import visible
+
+logger = logging.getLogger("modelvet_hub")
+
+
+class Observer:
+    """Logs notices and shows no progress."""
+
+    def notice(self, text: str) -> None:
+        logger.warning("modelvet-hub: %s", visible(text))
+
+    def checking(self, total: int) -> None:
+        """This many files or repos are about to be checked."""
+
+    def checked(self) -> None:
+        """One of them is done."""
+
+    def downloading(self, sizes: dict[str, int], resumed: dict[str, int]) -> None:
+        """These files are about to be fetched, some with bytes left by an earlier run."""
+
+    def received(self, path: str, count: int) -> None:
+        """More bytes of a file have arrived."""

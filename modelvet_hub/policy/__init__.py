@@ -1,0 +1,1 @@
+"""What the user lets through, and where that is written down."""

@@ -1,0 +1,63 @@
+"""Checking the values of a policy, with messages that say what to write instead."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterable, Mapping
+from difflib import get_close_matches
+from typing import Any
+
+from modelvet_hub.errors import UsageError
+from modelvet_hub.rules import CATALOGUE, unknown_rule_message
+from modelvet_hub.rules.rule import Rule
+from modelvet_hub.wording import quoted
+
+
+def known(value: object, choices: Collection[str], what: str) -> str:
+    if isinstance(value, str) and value in choices:
+        return value
+    nearest = get_close_matches(str(value).lower(), choices, n=1, cutoff=0.5)
+    hint = f"Did you mean {nearest[0]}?" if nearest else f"Choose from: {', '.join(choices)}."
+    raise UsageError(f"Unknown {what} {quoted(str(value))}. {hint}")
+
+
+def rule(name: object) -> Rule:
+    if not isinstance(name, str) or name not in CATALOGUE:
+        raise UsageError(unknown_rule_message(str(name)))
+    return CATALOGUE[name]
+
+
+def waivable_rule(name: object) -> str:
+    found = rule(name)
+    if not found.waivable:
+        raise UsageError(f"The rule {found.id} cannot be waived or softened.")
+    return found.id
+
+
+def texts(value: object, what: str) -> tuple[str, ...]:
+    """One string or several."""
+    if isinstance(value, str):
+        return (value,)
+    if isinstance(value, Iterable) and not isinstance(value, Mapping):
+        items = tuple(value)
+        if all(isinstance(item, str) for item in items):
+            return items
+    raise UsageError(f"{what} must be a list of strings.")
+
+
+def table(value: object, what: str) -> Mapping[str, Any]:
+    if not isinstance(value, Mapping):
+        raise UsageError(f"{what} must be a table.")
+    return value
+
+
+def byte_count(value: object, what: str) -> int:
+    if type(value) is int and value > 0:
+        return value
+    if isinstance(value, str) and (
+        match := re.fullmatch(r"(\d{1,15}(?:\.\d+)?)\s*(?:([KMGT])(I?))?B?", value.strip().upper())
+    ):
+        number, prefix, binary = match.groups()
+        power = " KMGT".index(prefix or " ")
+        return int(float(number) * (1024 if binary else 1000) ** power)
+    raise UsageError(f'{what} must be a number of bytes or a size such as "20 GB".')

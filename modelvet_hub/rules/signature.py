@@ -1,0 +1,3 @@
+from modelvet_hub.rules.rule import Rule
+
+RULES: tuple[Rule, ...] = ()

@@ -1,0 +1,1 @@
+"""Manifests, lock files, signatures and keys."""

@@ -1,0 +1,105 @@
+"""`modelvet.lock`: for each repo and revision, a commit and a manifest."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from modelvet_hub.address import Address
+from modelvet_hub.errors import UsageError, describe
+from modelvet_hub.listing import is_hex_id
+from modelvet_hub.ownership import came_with_a_model
+from modelvet_hub.result import Outcome, RepoReport
+from modelvet_hub.trust.manifest import Manifest, Pin
+
+DEFAULT_NAME = "modelvet.lock"
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class LockedRepo:
+    revision: str
+    commit: str
+    manifest: Manifest
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.manifest.repo.lower(), self.revision  # the Hub ignores case in repo names
+
+
+@dataclass(frozen=True)
+class Lock:
+    repos: tuple[LockedRepo, ...] = ()
+
+    def find(self, address: Address) -> LockedRepo | None:
+        """The entry for a revision or its commit; with no revision given, also the only entry."""
+        same_repo = [repo for repo in self.repos if repo.key[0] == address.name.lower()]
+        for repo in same_repo:
+            if address.ref in (repo.revision, repo.commit):
+                return repo
+        return same_repo[0] if len(same_repo) == 1 and address.revision is None else None
+
+    def updated(self, reports: Iterable[RepoReport]) -> Lock:
+        """Repos that passed replace their entries, and all other entries stay."""
+        fresh: dict[tuple[str, str], LockedRepo] = {}
+        for report in reports:
+            if report.outcome is not Outcome.ACCEPTED:
+                continue
+            repo = _locked(report)
+            # Two quants of one repo are two reports and one entry.
+            if (other := fresh.get(repo.key)) and other.commit == repo.commit:
+                files = {**other.manifest.files, **repo.manifest.files}
+                repo = LockedRepo(repo.revision, repo.commit, Manifest(other.manifest.repo, files))
+            fresh[repo.key] = repo
+        merged = {repo.key: repo for repo in self.repos} | fresh
+        return Lock(tuple(merged[key] for key in sorted(merged)))
+
+    def to_text(self) -> str:
+        repos = [
+            {"repo": None, "revision": repo.revision, "commit": repo.commit}
+            | repo.manifest.to_json()
+            for repo in self.repos
+        ]
+        return json.dumps({"version": VERSION, "repos": repos}, indent=2) + "\n"
+
+
+def lock_path(given: Path | None) -> Path:
+    if given is None and came_with_a_model(Path(DEFAULT_NAME)):
+        raise UsageError(
+            f"{DEFAULT_NAME} here belongs to a downloaded repo. Name your own with --lockfile."
+        )
+    return given or Path(DEFAULT_NAME)
+
+
+def read_lock(path: Path) -> Lock:
+    try:
+        document = json.loads(path.read_bytes())
+        match document:
+            case {"version": 1, "repos": list(repos)}:
+                return Lock(tuple(map(_parse_repo, repos)))
+            case {"version": int(version)} if version > VERSION:
+                raise ValueError(f"version {version} needs a newer modelvet-hub")
+        raise ValueError("it needs a 'version' and a list of 'repos'")
+    except FileNotFoundError:
+        raise UsageError(f"There is no lock file {path}. `modelvet-hub lock` writes one.") from None
+    except (OSError, ValueError, RecursionError) as error:
+        raise UsageError(f"Cannot read the lock file {path}: {describe(error)}.") from None
+
+
+def _parse_repo(document: object) -> LockedRepo:
+    match document:
+        case {"revision": str(revision), "commit": str(commit)} if is_hex_id(commit):
+            return LockedRepo(revision, commit, Manifest.from_json(document))
+    raise ValueError("each repo needs a 'revision' and a full 'commit'")
+
+
+def _locked(report: RepoReport) -> LockedRepo:
+    assert report.revision and report.commit
+    files = {}
+    for file in report.files:
+        if file.outcome is not Outcome.SKIPPED:
+            assert file.sha256
+            files[file.path] = Pin(file.size, file.sha256)
+    return LockedRepo(report.revision, report.commit, Manifest(report.repo, files))
