@@ -8,7 +8,7 @@ from typing import Protocol
 
 from modelvet_hub.result import Finding
 
-MAX_SIDE_FILE_BYTES = 32 << 20
+MAX_SIDE_FILE_BYTES = 64 << 20
 
 
 class Source(Protocol):

@@ -1,0 +1,140 @@
+"""JSON configs: keys that load code, and the chat templates stored among them."""
+
+from collections.abc import Iterator
+
+from modelvet_hub.checks.base import Inspection, Source
+from modelvet_hub.checks.indexes import check_paths
+from modelvet_hub.checks.side_files import (
+    Members,
+    UnreadableJson,
+    read_json,
+    strings_in,
+    values_of,
+    walk,
+)
+from modelvet_hub.checks.templates import MAX_TEMPLATE_BYTES, check_template, unreadable
+from modelvet_hub.result import Finding
+from modelvet_hub.wording import quoted, some
+
+MAX_TEMPLATES = 64
+MAX_TEMPLATE_TOTAL = 2 * MAX_TEMPLATE_BYTES
+
+# transformers reads "owner/name" under these keys as a kernel to fetch from the Hub and import.
+_KERNEL_KEYS = frozenset(
+    spelling.format(part)
+    for part in ("attn", "experts")
+    for spelling in ("{}_implementation", "_{}_implementation", "_{}_implementation_internal")
+)
+_TEMPLATE_KEYS = frozenset({"chat_template", "chat_template_jinja"})
+_KEYS = _KERNEL_KEYS | _TEMPLATE_KEYS | {"trust_remote_code", "auto_map", "custom_pipelines"}
+
+
+def inspect_config(name: str, source: Source) -> Inspection:
+    """`name` is the base name in lower case."""
+    try:
+        document = read_json(source)
+    except UnreadableJson as error:
+        return Inspection("config", (error.finding(),))
+    settings = _settings(document)
+    weights = strings_in(values_of(document, "transformers_weights"))
+    findings = (
+        *_kernels(settings),
+        *_self_granted_trust(name, settings),
+        *_custom_code(name, document, settings),
+        *check_paths(weights, "Key 'transformers_weights'"),
+        *_templates(settings),
+    )
+    return Inspection("config", findings)
+
+
+def _settings(document: object) -> dict[str, list[object]]:
+    """The values of the keys that matter. Sub-models have configs of their own, at any depth."""
+    found: dict[str, list[object]] = {}
+    pending = [document]
+    while pending:
+        value = pending.pop()
+        if isinstance(value, list):
+            pending += value
+        elif isinstance(value, Members):
+            for key, inner in value:
+                if key in _KEYS:
+                    found.setdefault(key, []).append(inner)
+                else:
+                    pending.append(inner)
+    return found
+
+
+def _kernels(settings: dict[str, list[object]]) -> Iterator[Finding]:
+    for key in sorted(_KERNEL_KEYS & settings.keys()):
+        if repos := [text for text in strings_in(settings[key]) if "/" in text]:
+            yield Finding(
+                "config.loads-code",
+                f"Key {quoted(key)} makes transformers download and run code from "
+                f"{some(repos, 3)} without asking you.",
+            )
+
+
+def _self_granted_trust(name: str, settings: dict[str, list[object]]) -> Iterator[Finding]:
+    if not any(settings.get("trust_remote_code", ())):
+        return
+    if name.startswith("config."):
+        yield Finding(
+            "config.loads-code",
+            "Key 'trust_remote_code' gives the model permission to run its own code, "
+            "which only you should give.",
+        )
+    else:
+        # Saving a tokenizer or processor copies its author's arguments into these files.
+        yield Finding(
+            "repo.remote-code",
+            "Key 'trust_remote_code' is switched on, so the model may expect to run its own code.",
+        )
+
+
+def _custom_code(
+    name: str, document: object, settings: dict[str, list[object]]
+) -> Iterator[Finding]:
+    pipelines = walk(settings.get("custom_pipelines"))
+    classes = {
+        "auto_map": strings_in(settings.get("auto_map")),
+        "custom_pipelines": [v for key, v in pipelines if key == "impl" and isinstance(v, str)],
+    }
+    if name == "modules.json":
+        kinds = [value for key, value in walk(document) if key == "type" and isinstance(value, str)]
+        classes["type"] = [kind for kind in kinds if not kind.startswith("sentence_transformers.")]
+    # diffusers reads a pair here as a file of the repo and a class in it.
+    pairs = [value for value in values_of(document, "_class_name") if isinstance(value, list)]
+    classes["_class_name"] = [".".join(strings_in(pair)) for pair in pairs]
+
+    for key, names in classes.items():
+        if names:
+            listed = some(list(dict.fromkeys(names)), 3)
+            message = f"Key {quoted(key)} asks the loader to run custom Python code: {listed}."
+            yield Finding("repo.remote-code", message)
+
+
+def _templates(settings: dict[str, list[object]]) -> Iterator[Finding]:
+    found = [
+        named
+        for key in sorted(_TEMPLATE_KEYS & settings.keys())
+        for value in settings[key]
+        for named in _named_templates(key, value)
+    ]
+    if len(found) > MAX_TEMPLATES or (
+        len(found) > 1 and sum(len(text) for _, text in found) > MAX_TEMPLATE_TOTAL
+    ):
+        yield unreadable("this file", f"its {len(found):,} templates are too much to read")
+        return
+    for where, text in found:
+        yield from check_template(text, where)
+
+
+def _named_templates(key: str, value: object) -> Iterator[tuple[str, str]]:
+    """One string, a list of `{"name": ..., "template": ...}`, or an object from name to text."""
+    where = f"key {quoted(key)}"
+    for entry in value if isinstance(value, list) else [value]:
+        names = strings_in(values_of(entry, "name")) if isinstance(value, list) else []
+        for member, text in walk(entry):
+            if isinstance(text, str) and not (names and member == "name"):
+                label = names[0] if names else member
+                yield (f"{where} (named {quoted(label)})" if label else where), text

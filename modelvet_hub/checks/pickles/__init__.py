@@ -1,0 +1,1 @@
+"""Reading pickles, and the containers they come in, without unpickling them."""

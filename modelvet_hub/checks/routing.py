@@ -1,0 +1,92 @@
+"""Choosing the checks for a file, by its name and by its content.
+
+Loaders disagree about which of the two counts, so a file is judged under every reading that
+applies. Each check is imported when a file needs it.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from modelvet_hub.checks import signatures as sig
+from modelvet_hub.checks.base import Inspection, Source
+from modelvet_hub.result import Finding
+
+if TYPE_CHECKING:
+    from modelvet_core import Profile
+
+
+def inspect_file(name: str, source: Source, profile: Profile) -> Inspection:
+    """The result depends only on the base name, the bytes and the profile."""
+    name = name.lower()
+    head = source.head[: sig.HEAD_BYTES]
+
+    by_name = _by_name(name, source, profile)
+    by_content = None
+    if by_name is None or by_name.format not in ("gguf", "safetensors"):
+        by_content = _by_content(name, head, source, profile)
+    executable = _executable(name, head, source, recognised=bool(by_name or by_content))
+
+    readings = [reading for reading in (by_name, *executable, by_content) if reading is not None]
+    if not readings:
+        return Inspection("unknown")
+    findings = tuple(finding for reading in readings for finding in reading.findings)
+    return replace(readings[0], findings=findings)
+
+
+def _by_name(name: str, source: Source, profile: Profile) -> Inspection | None:
+    if name.endswith((".gguf", ".safetensors")):
+        return _weights(name.rpartition(".")[2], source, profile)
+    if name.endswith(sig.TEMPLATE_SUFFIXES):
+        from modelvet_hub.checks.templates import inspect_template
+
+        return inspect_template(source)
+    if sig.INDEX_NAME.search(name):
+        from modelvet_hub.checks.indexes import inspect_index
+
+        index = inspect_index(source, of_weights=bool(sig.WEIGHTS_INDEX_NAME.search(name)))
+        if index.format != "unknown":
+            return index
+    if sig.CONFIG_NAME.fullmatch(name):
+        from modelvet_hub.checks.configs import inspect_config
+
+        return inspect_config(name, source)
+    return None
+
+
+def _by_content(name: str, head: bytes, source: Source, profile: Profile) -> Inspection | None:
+    if sig.SLICE_NAME.search(name):
+        return None
+    if sig.is_gguf(head):
+        return _weights("gguf", source, profile)
+    if sig.is_safetensors(head):
+        return _weights("safetensors", source, profile)
+    return None
+
+
+def _weights(format_name: str, source: Source, profile: Profile) -> Inspection:
+    if format_name == "gguf":
+        from modelvet_hub.checks.gguf import inspect_gguf
+
+        return inspect_gguf(source, profile)
+    from modelvet_hub.checks.safetensors import inspect_safetensors
+
+    return inspect_safetensors(source, profile)
+
+
+def _executable(name: str, head: bytes, source: Source, *, recognised: bool) -> list[Inspection]:
+    """The file as a pickle and as a Keras model, where a loader would take it for one."""
+    readings = []
+    keras = name.endswith(sig.KERAS_SUFFIXES) or sig.is_keras_hdf5(head)
+    if sig.may_hold_pickle(name, head):
+        from modelvet_hub.checks.pickles.containers import examine
+
+        contents = examine(name, head, source, recognised=recognised)
+        keras = keras or contents.keras
+        if contents.pickle is not None:
+            readings.append(Inspection("pickle", (contents.pickle,)))
+    if keras:
+        message = "This is a Keras model file, a format that can run Python code as it is loaded."
+        readings.append(Inspection("keras", (Finding("keras.code", message),)))
+    return readings
