@@ -2,15 +2,27 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING
 
-from modelvet_hub.errors import CouldNotCheck
 from modelvet_hub.policy.policy import Policy
 from modelvet_hub.result import Finding
-from modelvet_hub.trust.manifest import Manifest
+from modelvet_hub.trust.detached import read_signatures
+from modelvet_hub.trust.keyring import Keyring, load_keyring
+from modelvet_hub.trust.keys import Key, Part, weak_digest
+from modelvet_hub.trust.manifest import MANIFEST_NAME, SIGNATURE_NAME, Manifest
+from modelvet_hub.trust.signed_manifest import MAX_MANIFEST_BYTES, parse_manifest
+from modelvet_hub.wording import quoted, some, visible
 
-MAX_MANIFEST_BYTES = 64 << 20
+if TYPE_CHECKING:
+    from pysequoia import Sig
+
+__all__ = ["MAX_MANIFEST_BYTES", "MAX_SIGNATURE_BYTES", "Verdict", "check_keys", "verify_manifest"]
+
 MAX_SIGNATURE_BYTES = 256 << 10
+CLOCK_SKEW = timedelta(minutes=5)
 
 
 @dataclass(frozen=True)
@@ -23,8 +35,107 @@ class Verdict:
 
 
 def check_keys(policy: Policy) -> None:
-    raise CouldNotCheck("This build cannot read keys.")
+    """Raises UsageError if the key folder or a key scope cannot be used."""
+    load_keyring(policy)
 
 
 def verify_manifest(manifest: bytes, signature: bytes, repo: str | None, policy: Policy) -> Verdict:
-    raise CouldNotCheck("This build cannot verify signatures.")
+    """`repo` is None for a plain folder, where the manifest's own repo stands in for it."""
+    keyring = load_keyring(policy)
+    try:
+        signatures = read_signatures(signature)
+    except ValueError as error:
+        return _refused("invalid", f"{SIGNATURE_NAME} cannot be read: {error}.")
+    claims = list(_claims(signatures, keyring.keys))
+    if not claims:
+        issuers = [(s.issuer_fingerprint or s.issuer_key_id or "?").upper() for s in signatures]
+        return _refused(
+            "unknown-signer" if policy.require_signature else "not-checked",
+            f"The signature names the key {some(issuers)}, which is not among your trusted keys.",
+        )
+    for claim, key, part in claims:
+        if not part.usable:
+            return Verdict(findings=tuple(key.findings(part)))
+        if fault := _signature_fault(manifest, claim, key, part):
+            return fault
+    return _read_signed(manifest, repo, keyring, [(key, part) for _, key, part in claims])
+
+
+def _claims(signatures: Iterable[Sig], keys: Iterable[Key]) -> Iterator[tuple[Sig, Key, Part]]:
+    """Each signature that says a trusted key made it, with that key."""
+    for signature in signatures:
+        issuer = (signature.issuer_fingerprint or signature.issuer_key_id or "").upper()
+        for key in keys:
+            for part in key.parts:
+                if issuer in (part.fingerprint, part.key_id):
+                    yield signature, key, part
+
+
+def _signature_fault(manifest: bytes, signature: Sig, key: Key, part: Part) -> Verdict | None:
+    subject = f"The signature by {key.name}"
+    created, expires = signature.created, signature.expiration
+    try:
+        if digest := weak_digest(signature.hash_algorithm):
+            return _refused("weak", f"{subject} uses {digest}, which can be forged.")
+    except RuntimeError:
+        return _refused("invalid", f"{subject} uses an unknown digest.")
+    if created and _in_future(created):
+        return _refused("invalid", f"{subject} is dated in the future, {_minute(created)}.")
+    if expires and expires <= datetime.now(UTC):
+        return _refused("invalid", f"{subject} expired on {expires:%Y-%m-%d}.")
+    if _verifies(manifest, signature, key, part):
+        return None
+    if created and part.certified and part.created <= created < part.certified:
+        return _refused(
+            "invalid",
+            f"{subject} cannot be checked, because the key was renewed after it was made.",
+            "Put the key's earlier file beside the renewed one, or ask the publisher to sign "
+            "again.",
+        )
+    return _refused("invalid", f"{subject} does not match {MANIFEST_NAME}.")
+
+
+def _verifies(manifest: bytes, signature: Sig, key: Key, part: Part) -> bool:
+    from pysequoia import verify
+    from pysequoia.packet import SignatureType
+
+    try:
+        # The other types do not sign a document.
+        if signature.signature_type not in (SignatureType.Binary, SignatureType.Text):
+            return False
+        result = verify(bytes=manifest, store=lambda _: [key.cert], signature=signature)
+    except RuntimeError:
+        return False
+    return any(valid.signing_key.upper() == part.fingerprint for valid in result.valid_sigs)
+
+
+def _read_signed(
+    data: bytes, repo: str | None, keyring: Keyring, signers: list[tuple[Key, Part]]
+) -> Verdict:
+    """The manifest is parsed only now that a trusted key is known to have signed it."""
+    try:
+        manifest, created = parse_manifest(data)
+    except ValueError as error:
+        return _refused("invalid", f"The signed manifest cannot be read: {visible(str(error))}.")
+    if _in_future(created):
+        return _refused("invalid", f"The manifest is dated in the future, {_minute(created)}.")
+    if repo is not None and manifest.repo.lower() != repo.lower():
+        message = f"The manifest was signed for {quoted(manifest.repo)}, not for {quoted(repo)}."
+        return _refused("wrong-repo", message)
+    for key, part in signers:
+        if keyring.may_sign(key, manifest.repo):
+            return Verdict(manifest, key.name, tuple(key.findings(part)))
+    message = f"The policy does not let {signers[0][0].name} sign {quoted(manifest.repo)}."
+    return _refused("out-of-scope", message)
+
+
+def _in_future(moment: datetime) -> bool:
+    return moment > datetime.now(UTC) + CLOCK_SKEW
+
+
+def _minute(moment: datetime) -> str:
+    return moment.isoformat(" ", "minutes")
+
+
+def _refused(rule: str, message: str, advice: str | None = None) -> Verdict:
+    return Verdict(findings=(Finding(f"signature.{rule}", message, advice=advice),))

@@ -1,0 +1,201 @@
+"""What a public key and each of its subkeys are good for today.
+
+pysequoia judges a key as of the date on a signature, which the signer chooses, and tells only of
+the primary key. The rule here is stricter: the key or subkey must be good now.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING
+
+from modelvet_hub.result import Finding
+from modelvet_hub.trust.sequoia import cause, require_sequoia
+from modelvet_hub.wording import visible
+
+if TYPE_CHECKING:
+    from pysequoia import Cert
+    from pysequoia.packet import HashAlgorithm, Packet
+
+WARNING_DAYS = 30
+MIN_KEY_BITS = 2048
+
+_SIZED_ALGORITHMS = (1, 3, 17)  # RSA, sign-only RSA and DSA
+# Sequoia writes the self-signatures that fail to verify after a key's last packet, where they
+# look like the last subkey's own. This packet, of a private type, sorts between the two.
+_END_OF_VERIFIED = b"\xfc\x08verified"
+
+
+@dataclass(frozen=True)
+class Part:
+    """The primary key or a subkey. A subkey inherits whatever is wrong with the primary key."""
+
+    fingerprint: str
+    key_id: str
+    created: datetime
+    can_sign: bool
+    certified: datetime | None  # the date of its oldest self-signature
+    expires: datetime | None
+    revoked: bool
+    weakness: str | None
+
+    @property
+    def expired(self) -> bool:
+        return self.expires_within(0)
+
+    @property
+    def usable(self) -> bool:
+        return not (self.revoked or self.expired or self.weakness)
+
+    def expires_within(self, days: int) -> bool:
+        if self.expires is None:
+            return False
+        return (self.expires - datetime.now(UTC)) / timedelta(days=1) <= days
+
+
+@dataclass(frozen=True)
+class Key:
+    cert: Cert
+    user_id: str
+    parts: tuple[Part, ...]  # the primary key first
+
+    @property
+    def fingerprint(self) -> str:
+        return self.parts[0].fingerprint
+
+    @property
+    def name(self) -> str:
+        return f"{self.user_id} ({self.fingerprint})"
+
+    @property
+    def signing_parts(self) -> list[Part]:
+        """In gpg's order of preference: subkeys from the newest, then the primary key."""
+        primary, *subkeys = self.parts
+        subkeys.sort(key=lambda part: part.created, reverse=True)
+        return [part for part in (*subkeys, primary) if part.can_sign]
+
+    def findings(self, part: Part) -> Iterator[Finding]:
+        """What is wrong with one part, or soon will be."""
+        which = "key" if part is self.parts[0] else f"subkey {part.key_id}"
+        subject = f"The {which} of {self.name}"
+        if part.revoked:
+            yield Finding("signature.revoked-key", f"{subject} is revoked.")
+        elif part.weakness:
+            yield Finding("signature.weak", f"{subject} cannot be relied on: {part.weakness}.")
+        elif part.expired:
+            yield Finding("signature.expired-key", f"{subject} expired on {part.expires:%Y-%m-%d}.")
+        elif part.expires_within(WARNING_DAYS):
+            message = f"{subject} expires on {part.expires:%Y-%m-%d}."
+            yield Finding("signature.key-expiring", message)
+
+    def needs_attention(self, days: int) -> bool:
+        """Whether it cannot sign, or a part expires within `days`.
+
+        Subkeys that were revoked or replaced stay in a key for good, so they do not count.
+        """
+        parts = [part for part in self.signing_parts if not part.revoked]
+        if not parts or not parts[0].usable:
+            return True
+        return any(part.usable and part.expires_within(days) for part in parts)
+
+
+def read_certs(data: bytes) -> list[Cert]:
+    """Raises ValueError with the cause."""
+    require_sequoia()
+    from pysequoia import Cert
+
+    try:
+        certs = Cert.split_bytes(data)
+    except RuntimeError as error:
+        raise ValueError(f"it is not an OpenPGP key ({cause(error)})") from None
+    if not certs:
+        raise ValueError("it is empty")
+    return certs
+
+
+def merged_keys(certs: Iterable[Cert]) -> list[Key]:
+    """Copies of one key are merged, so an old copy cannot hide a revocation or a renewal."""
+    merged: dict[str, Cert] = {}
+    for cert in certs:
+        other = merged.get(cert.fingerprint)
+        merged[cert.fingerprint] = cert if other is None else other.merge(cert)
+    return [_key(cert) for cert in merged.values()]
+
+
+def weak_digest(algorithm: HashAlgorithm | None) -> str | None:
+    """The algorithm's name, if it is a broken one."""
+    name = str(algorithm).rpartition(".")[2]
+    return {"MD5": "MD5", "SHA1": "SHA-1", "RipeMD": "RIPEMD-160"}.get(name)
+
+
+def _key(cert: Cert) -> Key:
+    primary, *subkeys = (_part(*group) for group in _self_signatures(cert))
+    user_id = "unnamed key"
+    try:
+        user_id = next((visible(str(name)) for name in cert.user_ids), user_id)
+        primary = replace(primary, expires=cert.expiration, revoked=cert.is_revoked)
+    except RuntimeError as error:
+        primary = replace(primary, weakness=primary.weakness or visible(cause(error)))
+    return Key(cert, user_id, (primary, *(_under(primary, subkey) for subkey in subkeys)))
+
+
+def _self_signatures(cert: Cert) -> list[tuple[Packet, list[Packet]]]:
+    """Each key packet, with the signatures by the primary key that verify."""
+    from pysequoia import Cert
+    from pysequoia.packet import PacketPile
+
+    groups: list[tuple[Packet, list[Packet]]] = []
+    for packet in PacketPile.from_bytes(bytes(Cert.from_bytes(bytes(cert) + _END_OF_VERIFIED))):
+        if bytes(packet) == _END_OF_VERIFIED:
+            break
+        if packet.fingerprint:
+            groups.append((packet, []))
+        elif issuer := packet.issuer_fingerprint or packet.issuer_key_id:
+            primary = groups[0][0]
+            if issuer in (primary.fingerprint, primary.key_id):
+                groups[-1][1].append(packet)
+    return groups
+
+
+def _part(key: Packet, signatures: list[Packet]) -> Part:
+    from pysequoia.packet import SignatureType
+
+    assert key.fingerprint and key.key_id and key.key_created
+    revocations = (SignatureType.KeyRevocation, SignatureType.SubkeyRevocation)
+    bindings = sorted(
+        (s for s in signatures if s.key_flags and s.signature_created),
+        key=lambda signature: signature.signature_created or 0,
+    )
+    newest = bindings[-1] if bindings else None
+    lifetime = newest.key_validity_period if newest else None
+    return Part(
+        fingerprint=key.fingerprint.upper(),
+        key_id=key.key_id.upper(),
+        created=key.key_created,
+        can_sign=bool(newest and newest.key_flags and newest.key_flags.signing),
+        certified=bindings[0].signature_created if bindings else None,
+        expires=key.key_created + lifetime if lifetime else None,
+        revoked=any(signature.signature_type in revocations for signature in signatures),
+        weakness=_weakness(key, newest),
+    )
+
+
+def _weakness(key: Packet, binding: Packet | None) -> str | None:
+    version, algorithm, bits = key.body[0], key.body[5], int.from_bytes(key.body[6:8])
+    if version == 4 and algorithm in _SIZED_ALGORITHMS and bits < MIN_KEY_BITS:
+        return f"it has only {bits:,} bits"
+    if binding and (digest := weak_digest(binding.hash_algorithm)):
+        return f"it is certified with {digest}"
+    return None
+
+
+def _under(primary: Part, subkey: Part) -> Part:
+    return replace(
+        subkey,
+        certified=max(filter(None, (primary.certified, subkey.certified)), default=None),
+        expires=min(filter(None, (primary.expires, subkey.expires)), default=None),
+        revoked=primary.revoked or subkey.revoked,
+        weakness=primary.weakness or subkey.weakness,
+    )
