@@ -1,5 +1,6 @@
 """JSON configs: keys that load code, and the chat templates stored among them."""
 
+import re
 from collections.abc import Iterator
 
 from modelvet_hub.checks.base import Inspection, Source
@@ -25,6 +26,7 @@ _KERNEL_KEYS = frozenset(
     for part in ("attn", "experts")
     for spelling in ("{}_implementation", "_{}_implementation", "_{}_implementation_internal")
 )
+_ACTIVATION = re.compile(r"torch\.nn\.|transformers\.activations\.")
 _TEMPLATE_KEYS = frozenset({"chat_template", "chat_template_jinja"})
 _KEYS = _KERNEL_KEYS | _TEMPLATE_KEYS | {"trust_remote_code", "auto_map", "custom_pipelines"}
 
@@ -40,6 +42,7 @@ def inspect_config(name: str, source: Source) -> Inspection:
     findings = (
         *_kernels(settings),
         *_self_granted_trust(name, settings),
+        *_activation(document),
         *_custom_code(name, document, settings),
         *check_paths(weights, "Key 'transformers_weights'"),
         *_templates(settings),
@@ -89,6 +92,18 @@ def _self_granted_trust(name: str, settings: dict[str, list[object]]) -> Iterato
             "repo.remote-code",
             "Key 'trust_remote_code' is switched on, so the model may expect to run its own code.",
         )
+
+
+def _activation(document: object) -> Iterator[Finding]:
+    """A Dense module of sentence-transformers imports its activation by name, and calls it."""
+    if values_of(document, "in_features"):
+        names = strings_in(values_of(document, "activation_function"))
+        if foreign := [name for name in names if "." in name and not _ACTIVATION.match(name)]:
+            yield Finding(
+                "config.loads-code",
+                f"Key 'activation_function' makes sentence-transformers call {some(foreign, 3)} "
+                "without asking you.",
+            )
 
 
 def _custom_code(

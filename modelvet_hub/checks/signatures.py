@@ -11,6 +11,7 @@ WEIGHTS_INDEX_NAME = re.compile(r"\.(safetensors|bin|pt|pth|ckpt|h5|msgpack)\.")
 # A config.json can redirect transformers to `config.<version>.json`.
 CONFIG_NAME = re.compile(
     r"(config(\..*)?|chat_template|modules|(modular_)?model_index|config_sentence_transformers"
+    r"|special_tokens_map"
     r"|((audio_)?tokenizer|(video_)?(pre)?processor|generation|adapter|sentence_\w+)_config)\.json",
     re.DOTALL,
 )
@@ -26,7 +27,7 @@ PICKLE_NAME = re.compile(
 )
 MAYBE_PICKLE_SUFFIXES = (".bin", ".npy", ".npz", ".pt2", ".ptl", ".pdparams", ".sav", ".p", ".th")
 
-ZIP_MAGIC = b"PK\x03\x04"
+ZIP_MAGIC = (b"PK\x03\x04", b"PK\x05\x06")  # NumPy accepts either
 NPY_MAGIC = b"\x93NUMPY"
 PICKLE_PROTOCOL = re.compile(rb"\x80[\x02-\x05]")
 COMPRESSED = re.compile(
@@ -35,7 +36,7 @@ COMPRESSED = re.compile(
 )
 # The opcodes that need nothing on the stack. GGUF's 'G' is one, with the next opcode at byte 9.
 _FIRST_OPCODE = re.compile(
-    rb"[(BCFIJKLMNPSTUVXc}\])\x80\x82-\x84\x88-\x8f\x95-\x97]|G.{8}[^\0-\x27]", re.DOTALL
+    rb"[(BCFIJKLMNSTUVXc}\])\x80\x82-\x84\x88-\x8f\x95-\x97]|G.{8}[^\0-\x27]", re.DOTALL
 )
 _SAFETENSORS = re.compile(rb'.{4}\0{4}[ \t\r\n]*\{[ \t\r\n]*"', re.DOTALL)
 
@@ -66,7 +67,7 @@ def may_hold_pickle(name: str, head: bytes) -> bool:
     """False for most files, which then need none of the pickle modules."""
     return (
         goes_to_unpickler(name)
-        or head.startswith(NPY_MAGIC)
+        or head.startswith((NPY_MAGIC, *ZIP_MAGIC))
         or head[257:262] == b"ustar"
         or bool(_FIRST_OPCODE.match(head) or COMPRESSED.match(head))
     )

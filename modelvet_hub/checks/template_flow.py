@@ -12,7 +12,7 @@ from modelvet_hub.checks.template_syntax import UnreadableTemplate
 from modelvet_hub.checks.template_values import DISGUISED, UNKNOWN, Values
 
 ROUNDS = 3  # lets a value reach a use that is written before its assignment
-MAX_WORK = 3_000_000
+MAX_WORK = 500_000
 
 # Python objects that Jinja hands to every template.
 JINJA_OBJECTS = frozenset({"self", "lipsum", "cycler", "joiner"})
@@ -20,10 +20,8 @@ JINJA_OBJECTS = frozenset({"self", "lipsum", "cycler", "joiner"})
 _NUMERIC = frozenset(
     {"length", "count", "int", "float", "abs", "round", "wordcount", "index", "find", "rfind"}
 )
-_SAME_ITEMS = frozenset(
-    {"list", "sort", "unique", "select", "reject", "selectattr", "rejectattr", "safe"}
-    | {"keys", "values", "copy"}
-)
+_SAME_ITEMS = frozenset({"list", "sort", "safe", "keys", "values", "items", "dictsort", "copy"})
+_LAZY = frozenset({"select", "reject", "selectattr", "rejectattr", "unique"})
 _ONE_ITEM = frozenset({"first", "last", "random", "min", "max", "pop"})
 _FROM_CODE_POINTS = frozenset({"to_bytes", "decode", "translate", "fromhex"})
 _MUTATORS = frozenset({"append", "extend", "insert", "update", "setdefault"})
@@ -46,7 +44,10 @@ class Flow:
         return self._spend(self._derive(node) or UNKNOWN)
 
     def arguments(self, call: Call) -> list[Values]:
-        given = [*call.args, *(keyword.value for keyword in call.kwargs)]
+        keywords = call.kwargs
+        if isinstance(call, nodes.Filter) and call.name == "replace":
+            keywords = sorted(keywords, key=lambda keyword: keyword.key, reverse=True)  # old, new
+        given = [*call.args, *(keyword.value for keyword in keywords)]
         return [*map(self.values, given), *self.spread_arguments(call)]
 
     def spread_arguments(self, call: Call) -> list[Values]:
@@ -57,7 +58,7 @@ class Flow:
         return self._held.get(name, frozenset())
 
     def _spend(self, values: Values) -> Values:
-        self._work += 4 + sum(1 + len(text) // 32 for text in tv.strings(values))
+        self._work += 4 + sum(1 + len(text) // 16 for text in tv.strings(values))
         self._work += sum(len(value) for value in values if isinstance(value, tuple))
         if self._work > MAX_WORK:
             raise UnreadableTemplate("it is too complex to follow")
@@ -68,10 +69,7 @@ class Flow:
             case nodes.Assign():
                 yield from _unpack(node.target, self.values(node.node))
             case nodes.AssignBlock():
-                text = self._text(node.body)
-                if node.filter is not None:
-                    text = tv.scramble(text, [self.values(node.filter)])
-                yield from _unpack(node.target, text)
+                yield from _unpack(node.target, self._filtered(node.filter, node.body))
             case nodes.With():
                 for target, value in zip(node.targets, node.values, strict=True):
                     yield from _unpack(target, self.values(value))
@@ -113,12 +111,21 @@ class Flow:
                 for catch_all in ("varargs", "kwargs"):
                     yield catch_all, tv.blur(v for values in self.arguments(call) for v in values)
 
+    def _filtered(self, chain: nodes.Node | None, body: Sequence[nodes.Node]) -> Values:
+        if not isinstance(chain, nodes.Filter):
+            return self._text(body)
+        subject = self._filtered(chain.node, body)
+        return self._spend(_apply(chain.name, subject, self.arguments(chain)))
+
     def _text(self, body: Sequence[nodes.Node]) -> Values:
         """What a block might print."""
         parts: list[Values] = []
         for statement in body:
             if isinstance(statement, nodes.Output):
                 parts += map(self.values, statement.nodes)
+                continue
+            if isinstance(statement, nodes.FilterBlock):
+                parts.append(self._filtered(statement.filter, statement.body))
                 continue
             printed: list[Values] = []
             for inner in statement.find_all(nodes.Node):
@@ -165,6 +172,8 @@ class Flow:
                 return tv.cut(self.values(node.node), self._bounds(bounds))
             case nodes.Getitem():
                 return self._member(node.node, self.values(node.arg))
+            case nodes.Filter(name="attr", node=nodes.Node() as owner):
+                return self._member(owner, tv.union(self.arguments(node)))
             case nodes.Filter():
                 return _apply(node.name, self.values(node.node), self.arguments(node))
             case nodes.Call():
@@ -220,8 +229,10 @@ def _apply(name: str, subject: Values, arguments: list[Values]) -> Values:
         return UNKNOWN
     if name in _FROM_CODE_POINTS:
         return DISGUISED
-    if name in _SAME_ITEMS or name in ("items", "dictsort"):
+    if name in _SAME_ITEMS:
         return subject
+    if name in _LAZY:
+        return tv.union([subject, tv.sequence([UNKNOWN])])
     if name in _ONE_ITEM:
         return tv.items_of(subject)
     match name:

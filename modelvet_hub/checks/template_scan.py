@@ -59,6 +59,10 @@ def _escapes(node: nodes.Node, flow: Flow) -> Iterator[str]:
             yield f"uses '{_LOADS[type(node)]}' to pull in another file, which was not checked"
         case nodes.NSRef():
             yield from _lookup(node.attr, None, flow)
+        case nodes.Call(node=nodes.Getattr(node=pattern, attr="format" | "format_map")):
+            # Only when called: `parameter.format` is also a field of a JSON schema.
+            if any(BUILT in text for text in strings(flow.values(pattern))):
+                yield _HIDDEN
         case nodes.Getattr():
             yield from _lookup(node.attr, node.node, flow)
         case nodes.Getitem():
@@ -100,8 +104,6 @@ def _lookup(name: str, owner: nodes.Node | None, flow: Flow) -> Iterator[str]:
         yield f"reaches for Python's internal {shown}, which is a way to run code"
     elif name in ("format", "format_map"):
         for pattern in sorted(strings(flow.values(owner))):
-            if BUILT in pattern:
-                yield _HIDDEN
             for field in _field_names(pattern):
                 yield from _lookup(field, None, flow)
 

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import product
 from math import prod
 from typing import TypeAlias
@@ -28,7 +29,7 @@ MAX_TEXT = 512
 # A generator leads to its frame, and a frame to the built-ins, with no leading underscore.
 _FRAME_NAMES = re.compile(r"(gi|cr|ag|tb)_(frame|code)|f_(back|builtins|code|globals|locals)")
 _PLAIN_FIELD = re.compile(r"%[sd]|\{\}")
-_CHARACTER_FIELD = re.compile(r"%[^a-zA-Z%]{0,40}[hlL]?c|\)[^a-zA-Z%]{0,40}c|[c}]\}")
+_CHARACTER_FIELD = re.compile(r"%[^a-zA-Z%]{0,40}[hlL]?c|\)[^a-zA-Z%]{0,40}c|:[^{}]{0,40}(c\}|\{)")
 
 _TEXT_METHODS = frozenset(
     {"lower", "upper", "title", "capitalize", "casefold", "swapcase"}
@@ -116,6 +117,8 @@ def add(left: Values, right: Values) -> Values:
 
 
 def join(subject: Values, separator: Values) -> Values:
+    if len(subject) > 4:
+        return scramble(subject, [separator])
     results = []
     for value in subject:
         if isinstance(value, tuple):
@@ -184,17 +187,13 @@ def edit(method: str, subject: Values, arguments: Sequence[Values]) -> Values:
 
 def _edit_one(method: str, text: Value, arguments: list[Value]) -> Values:
     texts = list(strings([text, *arguments]))
-    if not isinstance(text, str) or any(BUILT in t or len(t) > MAX_TEXT for t in texts):
-        return scramble(frozenset({text}), [frozenset(arguments)])
-    if not all(map(is_known, arguments)):
-        return scramble(frozenset({text}), [frozenset(arguments)])
-    try:
-        result: str | list[str] = getattr(str, method)(text, *arguments)
-    except (TypeError, ValueError):
-        return scramble(frozenset({text}), [frozenset(arguments)])
-    if isinstance(result, list):
-        return sequence([frozenset({piece}) for piece in result])
-    return concatenate([frozenset({result})])
+    if all(BUILT not in t and len(t) <= MAX_TEXT for t in texts) and all(map(is_known, arguments)):
+        with suppress(TypeError, ValueError):
+            result: str | list[str] = getattr(str, method)(text, *arguments)
+            if isinstance(result, list):
+                return sequence([frozenset({piece}) for piece in result])
+            return concatenate([frozenset({result})])
+    return scramble(frozenset({text}), [frozenset(arguments)])
 
 
 def is_known(value: Value) -> bool:

@@ -53,7 +53,8 @@ RULES: tuple[Rule, ...] = (
         "config.loads-code",
         "Config that loads code without consent",
         "Some versions of transformers obey config keys that fetch and import a kernel repo "
-        "(CVE-2026-4372) or switch on trust_remote_code (CVE-2026-5241), whatever the caller said.",
+        "(CVE-2026-4372) or switch on trust_remote_code (CVE-2026-5241), whatever the caller said. "
+        "Some versions of sentence-transformers call any function named as an activation.",
         "Take the model from another publisher, or read the code it names before you load it.",
         waivable=True,
     ),

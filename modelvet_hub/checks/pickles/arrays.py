@@ -7,7 +7,7 @@ from modelvet_hub.checks.pickles.bare import trace_pickles
 from modelvet_hub.checks.pickles.streams import Fetch
 from modelvet_hub.checks.pickles.walker import Trace
 
-MAX_HEADER_BYTES = 64 << 10
+MAX_HEADER_BYTES = 0xFFFF
 
 _PLAIN_TYPE = re.compile(
     r"[<>|=]?([?bBhHiIlLqQefdgFDGucSaUVMm]|u?int|float|complex|bool)\d*(\[\w+\])?"

@@ -9,11 +9,12 @@ from modelvet_hub.checks.base import Source
 from modelvet_hub.checks.pickles.allowed import ALLOWED
 from modelvet_hub.checks.pickles.arrays import trace_array
 from modelvet_hub.checks.pickles.bare import find_pickles
-from modelvet_hub.checks.pickles.streams import Decompressed, OutOfSight, bounded
+from modelvet_hub.checks.pickles.streams import Decompressed, OutOfSight, bounded, rationed
 from modelvet_hub.checks.pickles.walker import Trace
 from modelvet_hub.result import Finding
 from modelvet_hub.wording import some
 
+_WEIGHTS_RATION = 256 << 10
 _TORCH_TAR_MEMBERS = (b"sys_info\0", b"pickle\0", b"tensors\0", b"storages\0")
 # LZ4 stores the first bytes of its content as they are, just after its own header.
 _PICKLE_IN_LZ4 = re.compile(rb".{11,32}?\x80[\x02-\x05][\x95c}\](]", re.DOTALL)
@@ -35,17 +36,24 @@ def examine(name: str, head: bytes, source: Source, *, recognised: bool) -> Cont
         trace = Trace()
         trace = trace if trace_array(bounded(source), trace) else None
     else:
-        # Weights would be reported as checked, so they too are followed beyond the head.
-        weights = sig.is_gguf(head) or sig.is_safetensors(head) or name.endswith(".safetensors")
-        trace = _compressed(head, source, suspect=suspect) or find_pickles(
-            bounded(source), source.size, suspect=suspect or weights
-        )
+        trace = _compressed(head, source, suspect=suspect) or _bare(head, source, suspect=suspect)
     if _is_torch_tar(head, suspect=suspect or trace is not None):
         trace = trace or Trace()
         trace.oddity = "is a tar archive, which PyTorch opens as its oldest pickle format"
-    if trace is None and not (recognised or keras) and sig.PICKLE_NAME.search(name):
-        trace = Trace(oddity="is named as a pickle and cannot be read as one")
+    if trace is None and not keras and sig.PICKLE_NAME.search(name):
+        if recognised:  # torch.jit.load looks for a zip from the end, whatever comes before it
+            trace, _ = _in_zip(name, b"", source, suspect=False)
+        else:
+            trace = Trace(oddity="is named as a pickle and cannot be read as one")
     return Contents(None if trace is None else _verdict(trace), keras)
+
+
+def _bare(head: bytes, source: Source, *, suspect: bool) -> Trace | None:
+    fetch = bounded(source)
+    if not suspect and (sig.is_gguf(head) or sig.is_safetensors(head)):
+        # A header can double as opcodes that jump into the tensor data.
+        return find_pickles(rationed(fetch, _WEIGHTS_RATION), source.size, suspect=True)
+    return find_pickles(fetch, source.size, suspect=suspect)
 
 
 def _in_zip(name: str, head: bytes, source: Source, *, suspect: bool) -> tuple[Trace | None, bool]:

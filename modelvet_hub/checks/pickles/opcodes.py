@@ -21,7 +21,8 @@ _LENGTH_WIDTH = {
     pickletools.TAKEN_FROM_ARGUMENT8U: 8,
 }
 # How a number or a module's name can start. Failing early spares a search for the line's end.
-_WORD_START = re.compile(rb"[\w\s+.\x80-\xff-]*(\0|\Z)")
+_NUMBER_START = re.compile(rb"[\w\s+.-]*(\0|\Z)")
+_MODULE_START = re.compile(rb"[\w\s+.\x80-\xff-]*\Z")
 
 
 def read_opcodes(stream: Stream) -> Iterator[tuple[OpcodeInfo, bytes | None]]:
@@ -54,15 +55,22 @@ def _argument(opcode: OpcodeInfo, stream: Stream) -> bytes | None:
             return stream.take(length)
         stream.skip(length)
         return None
-    if opcode.name == "STRING":
-        well_begun = stream.peek(1) in (b"'", b'"')
-    else:
-        well_begun = opcode.name == "UNICODE" or bool(
-            _WORD_START.match(stream.peek(32).partition(b"\n")[0])
-        )
-    if not well_begun:
+    if not _can_start(opcode.name, stream.peek(32).partition(b"\n")[0]):
         raise Malformed(f"has an invalid argument at byte {stream.position:,}")
     line = stream.line()
     if opcode.name in ("GLOBAL", "INST"):
         line += b"\n" + stream.line()
     return line if len(line) <= MAX_KEPT_BYTES else None
+
+
+def _can_start(name: str, text: bytes) -> bool:
+    match name:
+        case "UNICODE":
+            return True
+        case "STRING":
+            return text.startswith((b"'", b'"'))
+        case "GLOBAL" | "INST":
+            return bool(_MODULE_START.match(text))
+        case "PERSID":  # neither pickle nor PyTorch can resolve a reference given as text
+            return False
+    return bool(_NUMBER_START.match(text))

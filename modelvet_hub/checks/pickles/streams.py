@@ -11,6 +11,7 @@ from modelvet_hub.checks.signatures import HEAD_BYTES
 
 MAX_PICKLE_BYTES = 32 << 20
 MAX_FETCHES = 48
+MAX_PACKED_STREAMS = 4096
 MAX_LZMA_MEMORY = 128 << 20
 _FIRST_WINDOW, _LAST_WINDOW = 64 << 10, 4 << 20
 
@@ -41,6 +42,18 @@ def bounded(source: Source) -> Fetch:
         return source.read(offset, length) if length > 0 else b""
 
     return fetch
+
+
+def rationed(fetch: Fetch, ration: int) -> Fetch:
+    """The file seems to end once `ration` bytes have been read, from anywhere in it."""
+
+    def fetch_some(offset: int, length: int) -> bytes:
+        nonlocal ration
+        data = fetch(offset, min(length, ration))
+        ration -= len(data)
+        return data
+
+    return fetch_some
 
 
 class Stream:
@@ -126,7 +139,9 @@ def _unpack(method: str, packed: Iterator[bytes]) -> Iterator[bytes]:
     """Damaged data ends the content, as it would end a load."""
     data = b""
     with suppress(zlib.error, _Damaged):
-        while data := data or next(packed, b""):  # several streams may follow one another
+        for _ in range(MAX_PACKED_STREAMS):  # several may follow one another
+            if not (data := data or next(packed, b"")):
+                return
             if method in ("gzip", "zlib"):
                 data = yield from _inflate(data, packed)
             else:
@@ -134,6 +149,7 @@ def _unpack(method: str, packed: Iterator[bytes]) -> Iterator[bytes]:
             if method == "gzip":
                 while data and not (data := data.lstrip(b"\0")):
                     data = next(packed, b"")
+        raise too_large()
 
 
 class _Damaged(Exception):

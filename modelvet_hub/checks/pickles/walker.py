@@ -7,7 +7,7 @@ from pickletools import OpcodeInfo, markobject
 
 from modelvet_hub.checks.pickles.allowed import CALLABLES, ORDERED_DICT, STORAGES, Import
 from modelvet_hub.checks.pickles.opcodes import read_opcodes
-from modelvet_hub.checks.pickles.streams import Malformed, Stream, too_large
+from modelvet_hub.checks.pickles.streams import Malformed, OutOfSight, Stream, too_large
 
 MAX_OPCODES = 2_000_000
 MAX_IMPORTS = 1000
@@ -64,7 +64,9 @@ class Trace:
     @property
     def imports_a_real_name(self) -> bool:
         """Random bytes can spell the import opcode, but not a module and a name after it."""
-        return any(_NAME.fullmatch(module) and name.isprintable() for module, name in self.imports)
+        return any(
+            _NAME.fullmatch(module) and _NAME.fullmatch(name) for module, name in self.imports
+        )
 
 
 def walk_pickle(stream: Stream, trace: Trace) -> object:
@@ -95,9 +97,9 @@ class _Machine:
     def step(self, opcode: OpcodeInfo, argument: bytes | None) -> None:
         name, stack = opcode.name, self._stack
         if name in ("BINPUT", "LONG_BINPUT", "PUT"):
-            self._memo[_number(name, argument)] = stack[-1]
+            self._memo[_slot(name, argument)] = stack[-1]
         elif name in ("BINGET", "LONG_BINGET", "GET"):
-            stack.append(self._memo[_number(name, argument)])
+            stack.append(self._memo[_slot(name, argument)])
         elif name == "MEMOIZE":
             self._memo[len(self._memo)] = stack[-1]
         elif name == "MARK":
@@ -169,7 +171,7 @@ class _Machine:
 
     def _call(self, function: object, arguments: object) -> Kind:
         # A list of words that start with 'c' reads as imports, but never supplies arguments.
-        self._trace.calls |= not isinstance(arguments, Import)
+        self._trace.calls |= type(arguments) is tuple or arguments is Kind.LIST
         if not (isinstance(function, Import) and function in CALLABLES):
             self._trace.note("calls something that does not rebuild a tensor")
         elif type(arguments) is not tuple:
@@ -180,9 +182,14 @@ class _Machine:
 
     def _storage(self, reference: object) -> None:
         match reference:
-            case ("storage", Import() as kind, str(key), str(), int(count), *view) if (
-                kind in STORAGES and count >= 0 and view in ([], [None])
-            ):
+            case ("storage", Import() as kind, str(key), str(), int(count)) | (
+                "storage",
+                Import() as kind,
+                str(key),
+                str(),
+                int(count),
+                None,
+            ) if kind in STORAGES and count >= 0:
                 length = count * STORAGES[kind]
                 if self._trace.storages.setdefault(key, length) != length:
                     self._trace.note("gives two sizes for the same tensor data")
@@ -205,6 +212,15 @@ def _text(name: str, argument: bytes | None) -> object:
     if name == "STRING":
         return Kind.OTHER if b"\\" in argument else argument[1:-1].decode(errors="replace")
     return argument.decode(errors="replace")
+
+
+def _slot(name: str, argument: bytes | None) -> object:
+    if argument is None:
+        raise OutOfSight("pads a reference until it cannot be followed")
+    slot = _number(name, argument)
+    if slot is Kind.OTHER:
+        raise KeyError
+    return slot
 
 
 def _number(name: str, argument: bytes | None) -> object:

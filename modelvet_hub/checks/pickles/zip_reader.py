@@ -20,7 +20,7 @@ from modelvet_hub.wording import quoted
 
 MAX_DIRECTORY_BYTES = 8 << 20
 MAX_REQUESTS = 4096
-MAX_ARCHIVE_BYTES = 512 << 20
+MAX_FETCHED = 256 << 20
 
 _TAIL_BYTES = 66 << 10  # the end record with the longest comment
 _READ_AHEAD = 32 << 10
@@ -65,9 +65,7 @@ class _Ranges(io.RawIOBase):
                 return data[offset - start : offset - start + length]
         self._requests += 1
         self._fetched += length + _READ_AHEAD
-        if length > self.limit or self._requests > MAX_REQUESTS:
-            raise too_large()
-        if self._fetched > MAX_ARCHIVE_BYTES:
+        if length > self.limit or self._requests > MAX_REQUESTS or self._fetched > MAX_FETCHED:
             raise too_large()
         self._latest = (offset, self._fetch(offset, length + _READ_AHEAD))
         return self._latest[1][:length]
@@ -77,7 +75,7 @@ class _Ranges(io.RawIOBase):
 def _zip_errors() -> Iterator[None]:
     try:
         yield
-    except (BadZipFile, EOFError, RuntimeError, ValueError, struct.error, zlib.error):
+    except (BadZipFile, EOFError, OSError, RuntimeError, ValueError, struct.error, zlib.error):
         # Other zip readers forgive more than this one.
         raise OutOfSight("is a damaged zip archive") from None
 

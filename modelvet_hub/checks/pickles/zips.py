@@ -14,7 +14,7 @@ from modelvet_hub.wording import quoted
 
 MAX_PICKLE_MEMBERS = 4
 MAX_ARRAYS = 20_000
-MAX_ARRAY_HEADER_TOTAL = 8 << 20
+MAX_ARRAY_HEADER_TOTAL = 4 << 20
 SAMPLED_ARRAYS = 8
 
 _TORCH_RECORD = re.compile(

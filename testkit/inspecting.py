@@ -1,0 +1,25 @@
+"""Running the checks on bytes in memory."""
+
+from modelvet_core import DEFAULT
+from modelvet_hub.checks.base import Inspection
+from modelvet_hub.checks.routing import inspect_file
+from testkit.memory import MemorySource
+
+
+def inspect(name: str, data: bytes) -> Inspection:
+    return inspect_file(name, MemorySource(data), DEFAULT)
+
+
+def rules(name: str, data: bytes) -> list[str]:
+    return [finding.rule for finding in inspect(name, data).findings]
+
+
+def message(name: str, data: bytes) -> str:
+    (finding,) = inspect(name, data).findings
+    return finding.message
+
+
+def requests(name: str, data: bytes) -> int:
+    source = MemorySource(data)
+    inspect_file(name, source, DEFAULT)
+    return source.requests
