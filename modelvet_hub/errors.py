@@ -48,4 +48,6 @@ class WrongBytes(Exception):
 def describe(error: BaseException) -> str:
     if isinstance(error, OSError) and error.strerror:
         return f"{error.strerror}: {error.filename}" if error.filename else error.strerror
-    return str(error)
+    if isinstance(error, CouldNotCheck | ValueError | OSError):
+        return str(error)
+    return f"Unexpected {type(error).__name__}: {error}"

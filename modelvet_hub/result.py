@@ -57,6 +57,7 @@ class FileReport:
     outcome: Outcome = Outcome.ERROR  # never a pass until something says so
     findings: list[Finding] = field(default_factory=list)
     bytes_read: int = 0  # to reach the verdict; the download is not counted
+    local_path: str | None = None  # the copy that was read, if not the Hub's
     sha256: str | None = None
     summary: dict[str, str | int] = field(default_factory=dict)
     error: str | None = None
@@ -67,6 +68,7 @@ class RepoReport:
     repo: str
     revision: str | None = None
     commit: str | None = None
+    selection: str | None = None  # the quant tag or path that an audit was asked about
     files: list[FileReport] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
     error: str | None = None
@@ -83,6 +85,19 @@ class RepoReport:
         if self.error is not None:
             outcomes.append(Outcome.ERROR)
         return worst(outcomes)
+
+    @property
+    def label(self) -> str:
+        """What was asked for, short enough for a table."""
+        revision = f"@{self.revision}" if self.revision not in (None, "main") else ""
+        return f"{self.repo}{revision}{f':{self.selection}' if self.selection else ''}"
+
+    def all_errors(self) -> Iterator[tuple[FileReport | None, str]]:
+        if self.error is not None:
+            yield None, self.error
+        for file in self.files:
+            if file.error is not None:
+                yield file, file.error
 
     def all_findings(self) -> Iterator[tuple[FileReport | None, Finding]]:
         for finding in self.findings:

@@ -11,7 +11,7 @@ from difflib import get_close_matches
 from fnmatch import fnmatchcase
 
 from modelvet_hub.address import Address
-from modelvet_hub.errors import Denial, HubDenied, UsageError
+from modelvet_hub.errors import Denial, HubDenied
 from modelvet_hub.wording import quoted, visible
 
 _QUANT_TAG = re.compile(
@@ -77,10 +77,6 @@ class Selection:
         raise HubDenied(f"There is no file {quoted(name)}.{hint}", Denial.NO_FILE)
 
 
-class UnknownQuant(UsageError):
-    """The repo has no files with the quantisation tag."""
-
-
 def _matches(path: str, patterns: Iterable[str]) -> bool:
     return any(
         fnmatchcase(path, f"{pattern}*" if pattern.endswith("/") else pattern)
@@ -101,4 +97,4 @@ def _quant_files(tag: str, paths: Collection[str]) -> list[str]:
     if found:
         return found
     known = f"These exist: {', '.join(sorted(by_tag))}." if by_tag else "It has no tagged GGUF."
-    raise UnknownQuant(f"The repo has no {visible(tag)} quantisation. {known}")
+    raise HubDenied(f"The repo has no {visible(tag)} quantisation. {known}", Denial.NO_FILE)

@@ -42,11 +42,9 @@ class Lock:
         return same_repo[0] if len(same_repo) == 1 and address.revision is None else None
 
     def updated(self, reports: Iterable[RepoReport]) -> Lock:
-        """Repos that passed replace their entries, and all other entries stay."""
+        """These repos replace their entries, and all other entries stay."""
         fresh: dict[tuple[str, str], LockedRepo] = {}
         for report in reports:
-            if report.outcome is not Outcome.ACCEPTED:
-                continue
             repo = _locked(report)
             # Two quants of one repo are two reports and one entry.
             if (other := fresh.get(repo.key)) and other.commit == repo.commit:
@@ -71,6 +69,11 @@ def lock_path(given: Path | None) -> Path:
             f"{DEFAULT_NAME} here belongs to a downloaded repo. Name your own with --lockfile."
         )
     return given or Path(DEFAULT_NAME)
+
+
+def lock_if_asked(locked: bool, given: Path | None) -> Lock | None:
+    """Naming a lock file is asking for it: ignoring one in silence would be a false pass."""
+    return read_lock(lock_path(given)) if locked or given else None
 
 
 def read_lock(path: Path) -> Lock:

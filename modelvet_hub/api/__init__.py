@@ -1,0 +1,1 @@
+"""The functions that users and the command line call."""

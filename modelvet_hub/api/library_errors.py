@@ -1,0 +1,42 @@
+"""The gate's failures as the exceptions that huggingface_hub would raise."""
+
+from __future__ import annotations
+
+import requests
+from huggingface_hub import errors
+
+from modelvet_hub.errors import CouldNotCheck, Denial, HubDenied
+from modelvet_hub.pipeline.job import Job
+from modelvet_hub.wording import visible
+
+_CLASS_NAMES = {
+    Denial.NO_REPO: "RepositoryNotFoundError",
+    Denial.NO_REVISION: "RevisionNotFoundError",
+    Denial.NO_FILE: "RemoteEntryNotFoundError",
+    Denial.GATED: "GatedRepoError",
+    Denial.DISABLED: "DisabledRepoError",
+}
+
+
+def library_error(job: Job) -> Exception:
+    failure = job.failure
+    assert failure and job.client
+    if not isinstance(failure, CouldNotCheck):
+        return failure  # a disk error is itself
+    message = visible(f"{job.report.label}: {failure}")
+    if job.force and job.client.settings.offline:
+        return ValueError(message)
+    if isinstance(failure, HubDenied) and failure.denial in _CLASS_NAMES:
+        # Before 1.0, a file missing from the Hub was the plain EntryNotFoundError.
+        kind = getattr(errors, _CLASS_NAMES[failure.denial], errors.EntryNotFoundError)
+        error: Exception = kind(message, response=_response(failure))
+        return error
+    return errors.LocalEntryNotFoundError(message)
+
+
+def _response(denied: HubDenied) -> requests.Response:
+    """Callers read the status and headers. The real reply is not kept: it holds the token."""
+    response = requests.Response()
+    response.status_code = denied.status
+    response.headers.update(denied.headers)
+    return response

@@ -1,0 +1,67 @@
+"""A pull, as the command line, the drop-ins and the guard all make it."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from modelvet_hub import gate
+from modelvet_hub.address import Address
+from modelvet_hub.hub.client import Client
+from modelvet_hub.hub.settings import HubSettings
+from modelvet_hub.observer import Observer
+from modelvet_hub.pipeline.job import Job
+from modelvet_hub.policy.policy import Policy
+from modelvet_hub.result import RepoReport
+from modelvet_hub.selection import Selection
+from modelvet_hub.store.cache import CacheStore, cache_root
+from modelvet_hub.store.local_dir import LocalDirStore
+from modelvet_hub.trust.lockfile import Lock
+
+Folder = str | os.PathLike[str] | None
+
+
+def pull(
+    address: Address,
+    selection: Selection,
+    settings: HubSettings,
+    policy: Policy,
+    observer: Observer,
+    *,
+    cache_dir: Folder = None,
+    local_dir: Folder = None,
+    lock: Lock | None = None,
+    max_workers: int = 8,
+    force: bool = False,
+    dry_run: bool = False,
+    may_select_nothing: bool = False,
+) -> Job:
+    cache = CacheStore(cache_root(cache_dir), address)
+    client = Client(settings, observer, max_workers)
+    job = Job(
+        report=RepoReport(address.name),
+        policy=policy,
+        observer=observer,
+        address=address,
+        selection=selection,
+        client=client,
+        store=cache if local_dir is None else LocalDirStore(_folder(local_dir), cache),
+        lock=lock,
+        workers=client.connections,
+        force=force,
+        may_select_nothing=may_select_nothing,
+    )
+    (gate.vet if dry_run else gate.deliver)(job)
+    return job
+
+
+def delivered_path(job: Job) -> str:
+    """As with `hf download`: the file if just one was named, and otherwise the folder."""
+    assert job.report.path
+    names = job.selection.names
+    one_file = job.selection.names_only and len(names) == 1 and names[0] in job.items
+    return str(Path(job.report.path, names[0])) if one_file else job.report.path
+
+
+def _folder(path: str | os.PathLike[str]) -> Path:
+    return Path(path).expanduser().resolve()

@@ -1,0 +1,87 @@
+"""`scan`: the same checks, on what is already on disk."""
+
+from __future__ import annotations
+
+import glob
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from modelvet_hub import gate
+from modelvet_hub.api.setup import PolicyFlags
+from modelvet_hub.errors import describe
+from modelvet_hub.observer import Observer
+from modelvet_hub.pipeline.job import Job
+from modelvet_hub.policy.loading import PolicyArgument
+from modelvet_hub.policy.policy import Policy
+from modelvet_hub.report.model import Report
+from modelvet_hub.result import RepoReport
+from modelvet_hub.selection import Selection
+from modelvet_hub.store.cache import cache_root
+from modelvet_hub.store.on_disk import Place, places_in, places_in_cache
+
+_WORKERS = 4
+PathArgument = str | os.PathLike[str]
+
+
+def scan(
+    paths: PathArgument | Iterable[PathArgument] | None = None,
+    *,
+    policy: PolicyArgument = None,
+    hash: bool = False,
+) -> Report:
+    """Check files, folders or, given no path, the whole Hub cache. Nothing is changed.
+
+    Only headers are read, unless `hash` asks to compare cached blobs with their names too.
+    """
+    given = [paths] if isinstance(paths, str | os.PathLike) else paths
+    listed = None if given is None else [Path(path).expanduser() for path in given]
+    return scan_paths(listed, PolicyFlags(policy), Observer(), hash)
+
+
+def scan_paths(
+    paths: Sequence[Path] | None, flags: PolicyFlags, observer: Observer, hash_all: bool
+) -> Report:
+    roots = [cache_root()] if paths is None else list(dict.fromkeys(paths))
+    if not roots:
+        return Report([RepoReport("", error="No path was given, so nothing was checked.")])
+    policy = flags.settle(observer, scanned=roots)
+    reports: list[RepoReport] = []
+    for root in roots:
+        try:
+            if paths is None:
+                places = list(places_in_cache(root)) if root.exists() else []
+            else:
+                places = list(places_in(root))
+        except OSError as error:
+            reports.append(RepoReport(str(root), error=describe(error)))
+            continue
+        if not places:
+            observer.notice(f"The cache at {root} holds no models.")
+        observer.checking(len(places))
+        for place in places:
+            reports.append(_scan_place(place, policy, observer, hash_all))
+            observer.checked()
+    return Report(reports)
+
+
+def _scan_place(place: Place, policy: Policy, observer: Observer, hash_all: bool) -> RepoReport:
+    is_folder = os.path.isdir(place.path)  # noqa: PTH112 - must not raise
+    report = RepoReport(
+        place.address.name if place.address else str(place.path),
+        revision=place.revision,
+        hashed=hash_all,
+        path=str(place.path if is_folder else place.path.parent),
+    )
+    job = Job(
+        report=report,
+        policy=policy,
+        observer=observer,
+        address=place.address,
+        selection=Selection() if is_folder else Selection(include=(glob.escape(place.path.name),)),
+        place=place,
+        workers=_WORKERS,
+        hash_local=hash_all,
+    )
+    gate.vet(job)
+    return report

@@ -1,0 +1,81 @@
+"""The `modelvet-hub` command: its subcommands, and how failures become exit codes."""
+
+import io
+import sys
+import traceback
+from typing import Annotated
+
+from typer import Exit, Option, Typer
+
+from modelvet_hub.cli import audit, explain, lock, pull, run, scan
+from modelvet_hub.errors import CouldNotCheck, UsageError, describe
+from modelvet_hub.version import __version__
+
+EXAMPLES = """
+modelvet-hub pull sentence-transformers/all-MiniLM-L6-v2
+modelvet-hub audit -r models.txt
+modelvet-hub scan
+"""
+_EXIT_CODES = "Exit codes: 0 passed, 1 rejected, 2 wrong usage, 3 could not check."
+
+
+def _epilog(examples: str) -> str:
+    lines = "\n".join(f"  {line.strip()}" for line in examples.strip().splitlines())
+    return f"\b\nExamples:\n{lines}"
+
+
+app = Typer(
+    help="Check model files before they are downloaded from the Hugging Face Hub.",
+    epilog=f"{_epilog(EXAMPLES)}\n\n{_EXIT_CODES}",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,  # they can print locals, and so the token
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for _module in (pull, audit, scan, lock, explain, run):
+    app.command(
+        epilog=_epilog(_module.EXAMPLES),
+        context_settings=getattr(_module, "CONTEXT_SETTINGS", None),
+    )(getattr(_module, _module.__name__.rpartition(".")[2]))
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"modelvet-hub {__version__}")
+        raise Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, Option("--version", is_eager=True, callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Holds the options that come before a subcommand."""
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper) and stream.errors == "strict":
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        app(prog_name="modelvet-hub")
+    except run.Handover as handover:
+        program = handover.program
+    except Exception as error:
+        sys.exit(_report_failure(error))
+    program()
+
+
+def _report_failure(error: Exception) -> int:
+    from modelvet_hub.cli.terminal import show_error, stderr
+    from modelvet_hub.report import text
+    from modelvet_hub.report.model import ModelRejectedError
+
+    if isinstance(error, ModelRejectedError):
+        stderr().print(text.refusals(error.report.repos))
+        return 1
+    if not isinstance(error, UsageError | CouldNotCheck | OSError):
+        traceback.print_exception(error)  # a fault of ours, which must not read as "rejected"
+    show_error(describe(error))
+    return 2 if isinstance(error, UsageError) else 3

@@ -1,0 +1,52 @@
+from typing import Annotated
+
+from typer import Option
+
+from modelvet_hub.cli import options
+
+EXAMPLES = """
+modelvet-hub audit openai-community/gpt2 org/model-GGUF:Q4_K_M
+modelvet-hub audit -r models.txt --format sarif --output models.sarif
+modelvet-hub audit -r models.txt --locked --shard 2/4
+"""
+
+
+def audit(
+    repos: options.Repos = None,
+    lists: options.Lists = None,
+    form: options.Format = options.SurveyFormat.text,
+    output: options.Output = None,
+    jobs: options.Jobs = 16,
+    shard: Annotated[
+        str | None, Option(metavar="I/N", help="Check only part I of N, counting from 1.")
+    ] = None,
+    locked: options.Locked = False,
+    lockfile: options.Lockfile = None,
+    token: options.Token = None,
+    quiet: options.Quiet = False,
+    policy: options.PolicyFile = None,
+    allow: options.Allow = None,
+    strict: options.Strict = False,
+    trusted_keys: options.TrustedKeys = None,
+    require_signature: options.RequireSignature = False,
+) -> None:
+    """Tell what a pull would do for each repo, without downloading weights."""
+    from modelvet_hub import repo_list
+    from modelvet_hub.api.auditing import audit_targets
+    from modelvet_hub.api.setup import PolicyFlags
+    from modelvet_hub.cli.finish import finish_survey
+    from modelvet_hub.cli.terminal import TerminalObserver
+    from modelvet_hub.hub.settings import hub_settings
+    from modelvet_hub.trust.lockfile import lock_if_asked
+
+    settings = hub_settings(token=token)
+    targets = repo_list.gather(repos or (), lists or (), settings.endpoint)
+    if shard is not None:
+        targets = repo_list.shard(targets, shard)
+    flags = PolicyFlags(policy, allow or (), strict, trusted_keys, require_signature)
+    lock = lock_if_asked(locked, lockfile)
+    with TerminalObserver(quiet) as observer:
+        if not targets:
+            observer.notice(f"No repo falls in shard {shard}. The other shards cover the list.")
+        report = audit_targets(targets, settings, flags.settle(observer), observer, jobs, lock)
+    finish_survey(report, form, output)

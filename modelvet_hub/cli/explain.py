@@ -1,0 +1,27 @@
+from typing import Annotated
+
+from typer import Argument
+
+from modelvet_hub.cli import options
+
+EXAMPLES = """
+modelvet-hub explain
+modelvet-hub explain pickle.code
+modelvet-hub explain 311
+"""
+
+
+def explain(
+    rule: Annotated[
+        str | None,
+        Argument(metavar="[RULE|CODE]", autocompletion=options.rule_ids, help="Default: list all."),
+    ] = None,
+) -> None:
+    """Say what a rule or a violation code means, and what to do about it."""
+    from modelvet_hub.cli.terminal import stdout
+    from modelvet_hub.report import rule_pages
+
+    if rule is None:
+        stdout().print(rule_pages.index())
+    else:
+        stdout().print(*map(rule_pages.page, rule_pages.find_rules(rule)))

@@ -1,0 +1,71 @@
+"""Arguments and options that several commands share."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+
+class SurveyFormat(StrEnum):
+    text = "text"
+    json = "json"
+    sarif = "sarif"
+    junit = "junit"
+    markdown = "markdown"
+
+
+def rule_ids(incomplete: str) -> list[str]:
+    from modelvet_hub.rules import CATALOGUE
+
+    return [rule for rule in CATALOGUE if rule.startswith(incomplete)]
+
+
+Repos = Annotated[
+    list[str] | None,
+    Argument(metavar="[REPO]...", help="org/model[@revision][:quant], or a Hub address."),
+]
+Lists = Annotated[
+    list[str] | None,
+    Option("--list", "-r", metavar="LIST", help="A file with one repo a line; - for stdin."),
+]
+Token = Annotated[
+    str | None, Option("--token", metavar="TOKEN", help="Default: HF_TOKEN or `hf auth login`.")
+]
+Jobs = Annotated[int, Option("--jobs", "-j", min=1, metavar="N", help="Requests in flight.")]
+Quiet = Annotated[bool, Option("--quiet", "-q", help="Show no progress and no notices.")]
+Format = Annotated[
+    SurveyFormat, Option("--format", case_sensitive=False, help="The report's form.")
+]
+Output = Annotated[
+    Path | None,
+    Option("--output", "-o", metavar="FILE", help="Write the report here, and text to the screen."),
+]
+Locked = Annotated[bool, Option("--locked", help="Accept only the bytes in the lock file.")]
+Lockfile = Annotated[
+    Path | None, Option("--lockfile", metavar="FILE", help="Default: modelvet.lock.")
+]
+PolicyFile = Annotated[
+    Path | None,
+    Option(
+        "--policy", metavar="FILE", help="Default: the nearest modelvet.toml or pyproject.toml."
+    ),
+]
+Allow = Annotated[
+    list[str] | None,
+    Option(
+        "--allow", metavar="RULE", help="Waive a rule. May be repeated.", autocompletion=rule_ids
+    ),
+]
+Strict = Annotated[
+    bool,
+    Option("--strict", help="Use the STRICT profile's tighter caps."),
+]
+TrustedKeys = Annotated[
+    Path | None,
+    Option("--trusted-keys", metavar="DIR", help="A folder of public keys."),
+]
+RequireSignature = Annotated[
+    bool,
+    Option("--require-signature", help="Refuse what no trusted key signed."),
+]

@@ -1,0 +1,50 @@
+"""Running a script or module in this process, as `python` would."""
+
+from __future__ import annotations
+
+import runpy
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+from modelvet_hub.cli.terminal import stderr
+from modelvet_hub.errors import UsageError
+from modelvet_hub.report import text
+from modelvet_hub.report.model import ModelRejectedError
+
+
+def require_program(name: str, is_module: bool) -> None:
+    """Also puts the program's folder first on the import path."""
+    sys.path[0] = str(Path.cwd() if is_module else Path(name).resolve().parent)
+    # Only the top package is looked up: finding a submodule would run its parents.
+    top = name.partition(".")[0]
+    if is_module and not (top and find_spec(top)):
+        raise UsageError(f"There is no module named {name}.")
+    if not is_module and not Path(name).exists():
+        raise UsageError(f"There is no script {name}.")
+
+
+def run_program(command: list[str], is_module: bool) -> None:
+    sys.argv = list(command)
+    try:
+        if is_module:
+            runpy.run_module(command[0], run_name="__main__", alter_sys=True)
+        else:
+            runpy.run_path(command[0], run_name="__main__")
+    except Exception as error:
+        refusal = _refusal_behind(error)
+        if refusal is None:
+            raise
+        stderr().print(text.refusals(refusal.report.repos))
+        sys.exit(1)
+
+
+def _refusal_behind(error: BaseException | None) -> ModelRejectedError | None:
+    """Loaders often raise an error of their own from ours."""
+    seen = set()
+    while error is not None and id(error) not in seen:
+        if isinstance(error, ModelRejectedError):
+            return error
+        seen.add(id(error))
+        error = error.__cause__
+    return None

@@ -1,0 +1,48 @@
+"""The one pipeline. `audit`, `scan` and a dry run are `vet`; a pull goes on to `deliver`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from modelvet_hub.errors import UsageError
+from modelvet_hub.pipeline.decide import decide
+from modelvet_hub.pipeline.inspect import inspect
+from modelvet_hub.pipeline.job import Job
+from modelvet_hub.pipeline.provenance import check_signature
+from modelvet_hub.pipeline.resolve import resolve, select
+from modelvet_hub.pipeline.transfer import Stopped, confirm, publish, staging, transfer
+from modelvet_hub.result import Outcome
+
+
+def vet(job: Job) -> None:
+    """Reach a verdict from the listing, the headers and small side files."""
+    with _reporting_errors(job):
+        for step in (resolve, check_signature, select):
+            step(job)
+            if job.refused:
+                return
+        inspect(job)
+        decide(job)
+
+
+def deliver(job: Job) -> None:
+    """One refusal or error, in any file at any step, and nothing is published."""
+    vet(job)
+    if job.report.outcome is Outcome.ACCEPTED:
+        with _reporting_errors(job), staging(job) as downloads:
+            transfer(job, downloads)
+            confirm(job, downloads)
+            publish(job, downloads)
+
+
+@contextmanager
+def _reporting_errors(job: Job) -> Iterator[None]:
+    try:
+        yield
+    except Stopped:
+        assert job.report.outcome is not Outcome.ACCEPTED
+    except UsageError:
+        raise
+    except Exception as error:  # even a fault of ours is one repo's error, and never a pass
+        job.fail(error)

@@ -1,0 +1,1 @@
+"""Listing and range reads: the only code that speaks HTTP."""

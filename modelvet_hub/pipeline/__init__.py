@@ -1,0 +1,1 @@
+"""The steps that `gate.py` strings together, one module each."""

@@ -1,0 +1,108 @@
+"""One file being written in parts, hashed as they arrive, and confirmed."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from functools import partial
+
+from modelvet_hub.digests import Digests, Hasher
+from modelvet_hub.errors import WrongBytes
+from modelvet_hub.hub.remote_file import RangesIgnored
+from modelvet_hub.pipeline.job import Item
+from modelvet_hub.pipeline.origins import matching, stream_of
+from modelvet_hub.store.disk import read_range
+from modelvet_hub.store.staging import Range, StagedFile
+
+SMALLEST_PART_BYTES = 4 << 20
+LARGEST_PART_BYTES = 32 << 20  # what one connection loses to `kill -9`
+_PARTS_PER_CONNECTION = 4
+
+
+class Download:
+    """`items` are the paths that share these bytes."""
+
+    def __init__(self, items: list[Item], staged: StagedFile, progress: Callable[[int], None]):
+        self.items = items
+        self.item = items[0]
+        self.staged = staged
+        self.progress = progress
+        self.resumed = 0
+        self.ranges_ignored = False
+        self.digests: Digests | None = None
+        self._hashing = threading.Lock()
+        self._begin([])
+
+    def open(self, resume: bool) -> None:
+        self._begin(self.staged.open(resume))
+
+    def restart(self) -> None:
+        self.staged.restart()
+        self._begin([])
+
+    def parts(self, connections: int) -> list[Range]:
+        """The ranges still to fetch."""
+        size = self.item.entry.size
+        share = size // (connections * _PARTS_PER_CONNECTION)
+        step = min(max(share, SMALLEST_PART_BYTES), LARGEST_PART_BYTES)
+        parts, position = [], 0
+        for start, end in [*sorted(self._written.items()), (size, size)]:
+            parts += [(at, min(at + step, start)) for at in range(position, start, step)]
+            position = end
+        return parts
+
+    def fetch(self, start: int, end: int) -> None:
+        item = self.item
+        if self.ranges_ignored:
+            return
+        if item.content is not None:
+            chunks = iter([item.content])
+        elif item.copy or not item.remote:
+            chunks = stream_of(item)(start, end)
+        else:
+            chunks = item.remote.stream(start, end, may_skip=False)
+        try:
+            self.staged.write(start, chunks, self.progress)
+        except RangesIgnored:
+            self.ranges_ignored = True
+        else:
+            self._written[start] = end
+
+    def hash_what_is_ready(self) -> None:
+        """Hash up to the first gap, unless another thread is doing so."""
+        while self._hashed in self._written and self._hashing.acquire(blocking=False):
+            try:
+                if end := self._written.get(self._hashed):
+                    for chunk in read_range(self.staged.path, self._hashed, end):
+                        self._hasher.update(chunk)
+                    self._hashed = end
+            finally:
+                self._hashing.release()
+
+    def confirm(self) -> None:
+        """Raises WrongBytes unless the staged file is the listed one and the inspected one."""
+        entry = self.item.entry
+        self.hash_what_is_ready()
+        if self._hashed < entry.size:  # only a server without ranges leaves gaps
+            self._written = {self._hashed: entry.size}
+            self.staged.write(
+                self._hashed, stream_of(self.item)(self._hashed, entry.size), self.progress
+            )
+            self.hash_what_is_ready()
+        digests = self._hasher.result()
+        staged = partial(read_range, self.staged.path)
+        for item in self.items:
+            sha256 = matching(item.entry, digests)
+            if item.report.sha256 not in (None, sha256) or not all(
+                span.is_in(staged) for span in item.spans
+            ):
+                raise WrongBytes(
+                    "The server sent one set of bytes to be inspected and another to be kept."
+                )
+        self.digests = digests
+
+    def _begin(self, written: list[Range]) -> None:
+        self._written = dict(written)
+        self._hashed = 0
+        self._hasher = Hasher(self.item.entry)
+        self.resumed = sum(end - start for start, end in written)

@@ -1,0 +1,187 @@
+"""Steps 5 to 7: bring the files into staging, confirm them, and only then publish."""
+
+from __future__ import annotations
+
+import errno
+import shutil
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from functools import partial
+from pathlib import Path
+
+from modelvet_hub.errors import CouldNotCheck, WrongBytes
+from modelvet_hub.pipeline.download import SMALLEST_PART_BYTES, Download
+from modelvet_hub.pipeline.job import Item, Job
+from modelvet_hub.pipeline.origins import locate
+from modelvet_hub.store.staging import Range, StagedFile, resumable_bytes
+from modelvet_hub.wording import human_size, quoted
+from modelvet_hub.workers import for_each
+
+_DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+@contextmanager
+def staging(job: Job) -> Iterator[list[Download]]:
+    """Room for each file that is not yet in place. What is not published is kept for a resume."""
+    assert job.store
+    if not (missing := _missing(job)):
+        yield []
+        return
+    from modelvet_hub.store.locks import blob_locks  # a cached pull is spared the import
+
+    downloads: list[Download] = []
+    large = [item for item in missing if item.entry.size > SMALLEST_PART_BYTES]
+    try:
+        job.store.prepare()
+        _require_space(job, missing)
+        with blob_locks(job.store.locks, (str(item.entry.etag) for item in large), job.observer):
+            for item in large:  # whoever held the lock may have delivered it
+                locate(job, item)
+            try:
+                downloads = _plan(job)
+                for download in downloads:
+                    download.open(resume=not job.force)
+                yield downloads
+            except OSError as error:
+                if error.errno in _DISK_FULL:
+                    for download in downloads:
+                        download.staged.discard()
+                raise
+            finally:
+                for download in downloads:
+                    download.staged.set_aside()
+    finally:
+        job.store.tidy()
+
+
+def transfer(job: Job, downloads: Sequence[Download]) -> None:
+    assert job.client
+    if not downloads:
+        return
+    client = job.client
+    sizes = {download.item.entry.path: download.item.entry.size for download in downloads}
+    job.observer.downloading(sizes, {d.item.entry.path: d.resumed for d in downloads})
+
+    def fetch(task: tuple[Download, Range]) -> None:
+        download, part = task
+        with _blaming(job, download), client.slots:
+            download.fetch(*part)
+        download.hash_what_is_ready()
+
+    # Files take turns, so that each has a hash running beside the others'.
+    turns = [
+        (turn // client.connections, order, download, part)
+        for order, download in enumerate(downloads)
+        for turn, part in enumerate(download.parts(client.connections))
+    ]
+    turns.sort(key=lambda turn: turn[:2])
+    # Spare threads keep every connection busy while others hash.
+    for_each(fetch, [turn[2:] for turn in turns], client.connections + 2)
+
+
+def confirm(job: Job, downloads: Sequence[Download]) -> None:
+    assert job.client
+    damaged = []
+
+    def check(download: Download) -> None:
+        try:
+            with nullcontext() if download.resumed else _blaming(job, download):
+                download.confirm()
+        except WrongBytes:
+            damaged.append(download)
+
+    for_each(check, downloads, job.client.connections)
+    if damaged:
+        for download in damaged:
+            name = quoted(download.item.entry.path)
+            job.observer.notice(f"What an earlier run left of {name} is damaged. Starting over.")
+            download.restart()
+        transfer(job, damaged)
+        confirm(job, damaged)
+
+
+def publish(job: Job, downloads: Sequence[Download]) -> None:
+    store, commit = job.store, job.listing.commit
+    assert store and job.address
+    if not job.listing.on_disk:
+        assert commit
+        for download in downloads:
+            assert download.digests
+            store.place(commit, download.item.entry, download.staged.path, download.digests)
+            for item in download.items:
+                item.report.sha256 = download.digests.sha256
+        delivered = {item.entry.path: item.entry for item in job.deliverable()}
+        for entry in delivered.values():
+            store.expose(commit, entry)
+        if not job.listing.partial:
+            store.expect(commit, job.listing.paths, job.items.keys() - delivered)
+        store.finish(str(job.report.revision), commit)
+        store.sweep(str(entry.etag) for entry in delivered.values())
+    job.report.hashed = all(item.entry.etag for item in job.deliverable())
+    job.report.path = str(store.folder(commit))
+
+
+class Stopped(Exception):
+    """A file failed or was refused, and its report says so."""
+
+
+@contextmanager
+def _blaming(job: Job, download: Download) -> Iterator[None]:
+    try:
+        yield
+    except WrongBytes as error:
+        download.staged.discard()
+        if not job.refused:
+            for item in download.items:
+                job.refuse_bytes(item, error)
+        raise Stopped from None
+    except CouldNotCheck as error:
+        job.fail(error, download.item)
+        raise Stopped from None
+
+
+def _missing(job: Job) -> list[Item]:
+    store, commit = job.store, job.listing.commit
+    if job.listing.on_disk:
+        return []
+    assert store and commit
+    return [
+        item
+        for item in job.deliverable()
+        if not (item.copy and store.is_in_place(commit, item.entry, item.copy))
+    ]
+
+
+def _by_destination(job: Job, items: Sequence[Item]) -> list[list[Item]]:
+    assert job.store and job.listing.commit
+    groups: dict[tuple[Path, str | None, int], list[Item]] = defaultdict(list)
+    for item in items:
+        entry = item.entry
+        groups[job.store.destination(job.listing.commit, entry), entry.etag, entry.size].append(
+            item
+        )
+    return list(groups.values())
+
+
+def _plan(job: Job) -> list[Download]:
+    assert job.store
+    downloads = []
+    for items in _by_destination(job, _missing(job)):
+        entry = items[0].entry
+        staged = StagedFile(job.store.staging, str(entry.etag), entry.size)
+        downloads.append(Download(items, staged, partial(job.observer.received, entry.path)))
+    return downloads
+
+
+def _require_space(job: Job, missing: Sequence[Item]) -> None:
+    assert job.store
+    root = job.store.staging
+    entries = [items[0].entry for items in _by_destination(job, missing)]
+    needed = sum(e.size - resumable_bytes(root, str(e.etag), e.size) for e in entries)
+    usage = shutil.disk_usage(root)
+    if usage.total and needed > usage.free:  # some network filesystems report only zeros
+        raise CouldNotCheck(
+            f"There is not enough disk space: the download needs {human_size(needed)}, and "
+            f"{human_size(usage.free)} is free at {job.store.folder(job.listing.commit)}."
+        )

@@ -1,0 +1,1 @@
+"""Outputs, one module each, all drawn from the one result model."""

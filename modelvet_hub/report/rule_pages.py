@@ -1,0 +1,46 @@
+"""The catalogue, as `explain` shows it."""
+
+from __future__ import annotations
+
+from rich.console import Group, RenderableType
+
+from modelvet_hub.errors import UsageError
+from modelvet_hub.report.blocks import COLOURS, Indented, labelled, plain, table
+from modelvet_hub.rules import CATALOGUE, unknown_rule_message
+from modelvet_hub.rules.rule import Rule
+
+
+def find_rules(name: str) -> list[Rule]:
+    """The rule with an id, or those that a violation code leads to."""
+    name = name.strip().lower()
+    if name in CATALOGUE:
+        return [CATALOGUE[name]]
+    if not name.isdecimal():
+        raise UsageError(unknown_rule_message(name))
+    if rules := [rule for rule in CATALOGUE.values() if name in map(str, rule.codes)]:
+        return rules
+    raise UsageError(f"No rule has the code {name}. `modelvet-hub explain` lists the rules.")
+
+
+def index() -> RenderableType:
+    rows = table("Rule", "Default", "What it means")
+    rows.columns[0].no_wrap = True
+    for rule in CATALOGUE.values():
+        rows.add_row(
+            plain(rule.id), plain(rule.severity, COLOURS[rule.severity]), plain(rule.title)
+        )
+    return Indented(rows)
+
+
+def page(rule: Rule) -> RenderableType:
+    waiver = f"--allow {rule.id}, or a waiver in the policy." if rule.waivable else "not possible."
+    lines = [
+        labelled("Why:", rule.why),
+        labelled("What to do:", rule.advice),
+        labelled("Default:", rule.severity),
+        labelled("Waiving it:", waiver),
+    ]
+    if rule.codes:
+        lines.append(labelled("Codes:", ", ".join(map(str, rule.codes))))
+    title = labelled(f"{rule.id}:", rule.title, f"bold {COLOURS[rule.severity]}")
+    return Group(title, "", Indented(Group(*lines), 2), "")

@@ -1,0 +1,47 @@
+import os
+
+import pytest
+
+from testkit.hub import Hub
+from testkit.machine import Machine
+
+
+@pytest.fixture
+def hub():
+    with Hub() as running:
+        yield running
+
+
+@pytest.fixture
+def machine(tmp_path, hub):
+    """Runs the real command in a child process, with its own cache, against `hub`."""
+    return Machine(tmp_path, hub.endpoint)
+
+
+@pytest.fixture
+def here(machine, hub, monkeypatch):
+    """Makes this very process that machine, for calling the Python functions."""
+    from huggingface_hub import constants
+
+    from modelvet_hub.hub import client
+
+    for name in os.environ.keys() - machine.env.keys() - {"PYTEST_CURRENT_TEST"}:
+        monkeypatch.delenv(name)
+    monkeypatch.chdir(machine.cwd)
+    settings = {
+        "ENDPOINT": hub.endpoint,
+        "HUGGINGFACE_CO_URL_TEMPLATE": hub.endpoint + "/{repo_id}/resolve/{revision}/{filename}",
+        "HF_HOME": str(machine.home),
+        "HF_HUB_CACHE": str(machine.cache),
+        "HF_ASSETS_CACHE": str(machine.home / "assets"),
+        "HF_TOKEN_PATH": str(machine.home / "token"),
+        "HF_HUB_OFFLINE": False,
+        "HF_HUB_DISABLE_XET": True,
+        "HF_HUB_DISABLE_TELEMETRY": True,
+        "HF_HUB_ETAG_TIMEOUT": 10,
+        "HF_HUB_DOWNLOAD_TIMEOUT": 10,
+    }
+    for name, value in settings.items():
+        monkeypatch.setattr(constants, name, value)
+    monkeypatch.setattr(client, "FIRST_BACKOFF_SECONDS", 0.01)
+    return machine
