@@ -77,24 +77,17 @@ class Layouts:
         if self._misfit and not self._fork:
             misfit = self._misfit
             raise Rejected(Code(misfit.code), misfit.offset, *misfit.details, misfit.subject)
-        layout = self._fork if self._misfit and self._fork else self._stock
-        scan.store.add_words(scan.store.tensor_words, (layout.end,))
+        scan.store.add_words(scan.store.tensor_words, (self._standing.end,))
+
+    @property
+    def _standing(self) -> _Layout:
+        return self._fork if self._misfit and self._fork else self._stock
 
     def check_file_length(self, names: Sequence[str]) -> None:
-        scan = self._scan
-        if self._misfit and self._fork:
+        # Only offsets count as evidence of the fork: a short file is taken to be cut.
+        scan, layout = self._scan, self._standing
+        if self._misfit:
             scan.note_foreign(replace(self._misfit, count=self._contested))
-            self._check(self._fork, names)
-            return
-        try:
-            self._check(self._stock, names)
-        except Rejected as rejection:
-            if not (self._fork and _fits(self._fork, scan)):
-                raise
-            scan.note_foreign(replace(rejection.violation, count=self._contested))
-
-    def _check(self, layout: _Layout, names: Sequence[str]) -> None:
-        scan = self._scan
         try:
             layout.check_file_length(scan)
         except Rejected as rejection:
@@ -115,14 +108,6 @@ def _place_as_fork(layout: _Layout, tensor: Tensor) -> bool:
         size = blocks * CONTESTED_FORK_TYPE.block_bytes
     try:
         layout.place(tensor, size)
-    except Rejected:
-        return False
-    return True
-
-
-def _fits(layout: _Layout, scan: Scan) -> bool:
-    try:
-        layout.check_file_length(scan)
     except Rejected:
         return False
     return True
