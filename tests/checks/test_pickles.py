@@ -157,6 +157,14 @@ def test_odd_zips(name, reason):
     assert reason in message(name, ODD_ZIPS[reason])
 
 
+def test_a_checkpoint_inside_a_zip():
+    assert "'policy.pth'" in message("agent.zip", zip_of([("policy.pth", torch_zip())]))
+
+
+def test_a_checkpoint_behind_a_second_directory():
+    assert rules("model.bin", zip_of([("a/b", b"")]) + zip_of([("a/c", b"")])) == CODE
+
+
 def test_a_pickle_need_not_come_first_in_its_zip():
     data = zip_of([("a/data/0", bytes(200_000)), ("a/DATA.PKL", CODE_PICKLE)])
     assert "'builtins.print'" in message("model.zip", data)
@@ -249,6 +257,9 @@ LOOK_ALIKES = {
     "table.csv.bz2": bz2.compress(CSV),
     "table.bin": zlib.compress(CSV),
     "images.zip": zip_of([("a/1.png", b"\x89PNG"), ("config.json", b"{}")]),
+    "words.bin": b"coverage\ncoveralls\nflake8\n",
+    "tool.whl": zip_of([("tool.pth", b"/a/folder\n")]),
+    "bundle.bin": zip_of([("README", b""), ("readme", b"")]),
     "images.zip.001": zip_of([("a/1.png", bytes(500))])[:200],
     "voices.bin": written(np.savez, af=np.zeros(5000, "f4"), am=np.ones(5000, "f4")),
     "tokenizer.model": b"\n\x0e\n\x05<unk>\x15\x00\x00\x00\x00\x18\x02",
@@ -256,6 +267,9 @@ LOOK_ALIKES = {
     "ggml-base.bin": b"lmgg" + bytes(100),
     "openvino_model.bin": b"\x80\x02" + bytes(100),
     "int4.bin": b"\x88" * 20_000 + bytes(100),
+    "frame.bin": b"\x95" * 200,
+    "tokens.bin": struct.pack("<q", 0x3067) + bytes(1000) + b"\n" + bytes(100),
+    "more-tokens.bin": struct.pack("<qq", 20_000, 0x227B) + bytes(100),
     "empty.bin": b"",
 }
 

@@ -81,7 +81,7 @@ ESCAPES = [
     "{% macro get(k='__class__') %}{{ x[k] }}{% endmacro %}",
     "{% macro get() %}{{ x[varargs[0]] }}{% endmacro %}{{ get('__class__') }}",
     "{% macro name() %}__class__{% endmacro %}{{ x[name()] }}",
-    "{% macro m() %}{{ caller('__class__') }}{% endmacro %}{% call(k) m() %}{{ x[k] }}{% endcall %}",
+    "{% macro m() %}{{ caller('__doc__') }}{% endmacro %}{% call(k) m() %}{{ x[k] }}{% endcall %}",
     "{{ x|attr('__class__') }}",
     "{{ x|attr(name='__class__') }}",
     "{{ x|attr(*['__class__']) }}",
