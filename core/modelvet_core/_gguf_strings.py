@@ -28,19 +28,28 @@ def _batch_pattern() -> re.Pattern[bytes]:
     return re.compile(b"(?:%b){%d}+" % (any_string, _BATCH), re.DOTALL)
 
 
+def _match_batches(data: bytes, at: int, stop: int, most: int) -> tuple[int, int]:
+    match_batch = _batch_pattern().match
+    for matched in range(most):
+        batch = match_batch(data, at, stop)
+        if not batch:
+            return at, matched
+        at = batch.end()
+    return at, most
+
+
 def skip_short_strings(
     data: bytes, at: int, stop: int, count: int, profile: Profile
 ) -> tuple[int, int]:
     """Step over up to `count` strings in `data[at:stop]`. Returns the index and the count left."""
     any_bytes, cap, length_at = profile.lenient, profile.max_token_bytes, _U64.unpack_from
+    in_batches = cap >= _LONGEST_IN_BATCH
     while count:
-        if count >= _BATCH and cap >= _LONGEST_IN_BATCH:
-            match_batch = _batch_pattern().match
-            while count >= _BATCH and (batch := match_batch(data, at, stop)):
-                if not (any_bytes or is_utf8(batch[0])):
-                    break
-                at = batch.end()
-                count -= _BATCH
+        if in_batches and count >= _BATCH:
+            end, batches = _match_batches(data, at, stop, count // _BATCH)
+            in_batches = any_bytes or is_utf8(data[at:end])
+            if in_batches:
+                at, count = end, count - batches * _BATCH
         # A whole batch goes singly after a miss, or one long string could cost many retries.
         for _ in range(min(count, _BATCH)):
             start = at + 8

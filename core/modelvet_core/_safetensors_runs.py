@@ -1,4 +1,4 @@
-"""The fast path through tensor entries as the common writers lay them out.
+"""The fast path through tensor entries that have just the three standard fields.
 
 It takes entries that are certainly valid and stops at anything else, so that every violation is
 found by the careful reader, the same way however the input was cut.
@@ -20,18 +20,16 @@ _NUMBER = r"0|[1-9][0-9]{0,18}"
 _DTYPE = r'"dtype" : "(?P<dtype>\w{1,16})"'
 _SHAPE = r'"shape" : \[(?P<shape>[0-9,\x20\t\n\r]{0,256}+)\]'
 _OFFSETS = rf'"data_offsets" : \[ (?P<start>{_NUMBER}) , (?P<end>{_NUMBER}) \]'
-_FIELD_ORDERS = (f"{_DTYPE} , {_SHAPE} , {_OFFSETS}", f"{_OFFSETS} , {_DTYPE} , {_SHAPE}")
+_NAME = rf'"(?!{METADATA_KEY}")(?P<name>[^"\\\x00-\x1f]*+)"'
+_ANY_FIELD = rf'(?:{_DTYPE}|{_SHAPE}|{_OFFSETS}) (?:, (?=")|(?=\}}))'
 
 
 @cache
 def _entry_patterns() -> tuple[re.Pattern[bytes], ...]:
-    name = rf'"(?!{METADATA_KEY}")(?P<name>[^"\\\x00-\x1f]*+)"'
-    entries = [rf" {name} : \{{ {fields} \}} ," for fields in _FIELD_ORDERS]
-    return tuple(
-        re.compile(entry.replace(" ", space).encode())
-        for space in ("", r"[ \t\n\r]*+")
-        for entry in entries
-    )
+    """The official writer's exact form, which is quickest, then any order and spacing."""
+    official = rf"{_NAME}:\{{{_DTYPE},{_SHAPE},{_OFFSETS}\}},".replace(" ", "")
+    general = rf" {_NAME} : \{{ (?:{_ANY_FIELD}){{3}}\}} ,".replace(" ", r"[ \t\n\r]*+")
+    return re.compile(official.encode()), re.compile(general.encode())
 
 
 def take_plain_entries(scan: Scan, elements_by_dtype: Counter[str]) -> None:
@@ -53,6 +51,8 @@ def take_plain_entries(scan: Scan, elements_by_dtype: Counter[str]) -> None:
         if not entry:
             break
         name, dtype, shape, start_text, end_text = entry.group(*groups)
+        if dtype is None or shape is None or start_text is None:  # another field came twice
+            break
         if not (measure := measured.get((dtype, shape))):
             measure = measured[dtype, shape] = _measure(dtype.decode(), shape)
         start, end = int(start_text), int(end_text)

@@ -160,7 +160,8 @@ def _wording(
         part = "the field" if violation.subject is None else f"the part of {subject}"
         sentence = (
             f"The file is cut short inside its header, after {counted(source.size, 'byte')}: "
-            f"{part} at byte {violation.offset:,} needs {first:,} and has {second:,}."
+            f"{part} at byte {violation.offset:,} needs {counted(first, 'byte')} "
+            f"and has {second:,}."
         )
         return Wording("gguf.header-truncated", sentence)
     if code == Code.DATA_EXTENT:

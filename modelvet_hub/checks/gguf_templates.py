@@ -39,6 +39,4 @@ def _check(entry: Entry) -> list[Finding]:
         text = entry.data.decode()
     except UnicodeDecodeError:
         return [unreadable(where, "it is not UTF-8 text")]
-    # Python loaders get the whole text, and those that go through C only what precedes a NUL.
-    before_nul, nul, _ = text.partition("\0")
-    return check_template(text, where) or (check_template(before_nul, where) if nul else [])
+    return check_template(text, where)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 import struct
-from collections import Counter
 from collections.abc import Iterator, Mapping
+from zlib import crc32
 
 from modelvet_core import Entry
 from modelvet_hub.checks.gguf_metadata import kind_of, name_in
@@ -13,6 +13,7 @@ from modelvet_hub.result import Finding
 from modelvet_hub.wording import counted, human_size, quoted
 
 MAX_VOCABULARY_BYTES = 16 << 20
+_TOKENS_AT_ONCE = 280_000
 
 _PREFIX = "tokenizer.ggml."
 _TOKENS = _PREFIX + "tokens"
@@ -116,12 +117,8 @@ def _check_tokens(entry: Entry, plamo_types: Entry | None) -> Iterator[Finding]:
         yield Finding("gguf.vocabulary", message, offset=entry.offset)
         return
 
-    # llama.cpp gives each empty token a name of its own.
-    tokens = list(filter(None, entry.strings()))
-    if repeats := len(tokens) - len(set(tokens)):
-        [(token, times)] = Counter(tokens).most_common(1)
-        more = f" ({repeats:,} repeats in all)" if repeats >= times else ""
-        message = f"Token {_shown(token)} is in the vocabulary {times:,} times{more}."
+    if repeated := _a_repeated_token(entry):
+        message = f"Token {_shown(repeated)} is in the vocabulary more than once."
         yield Finding("gguf.vocabulary", message, offset=entry.offset)
 
     if plamo_types:
@@ -131,6 +128,21 @@ def _check_tokens(entry: Entry, plamo_types: Entry | None) -> Iterator[Finding]:
                 message = f"Token {_shown(token)} is marked as a byte, but is not like '<0x0A>'."
                 yield Finding("gguf.vocabulary", message, offset=entry.offset)
                 return
+
+
+def _a_repeated_token(entry: Entry) -> bytes | None:
+    """A vocabulary beyond the usual sizes is compared in parts, to keep memory flat."""
+    parts = -(-(entry.count or 0) // _TOKENS_AT_ONCE)
+    for part in range(parts):
+        tokens = entry.strings()
+        if parts > 1:
+            tokens = (token for token in tokens if crc32(token) % parts == part)
+        seen: set[bytes] = set()
+        for token in filter(None, tokens):  # llama.cpp gives each empty token a name of its own
+            if token in seen:
+                return token
+            seen.add(token)
+    return None
 
 
 def _shown(token: bytes) -> str:

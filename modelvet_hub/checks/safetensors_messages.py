@@ -87,6 +87,9 @@ def _strict_advice(violation: Violation, stream: HeaderStream) -> str | None:
         return STRICT_CAP
     if code == Code.ST_KEY_TOO_LONG and violation.details[0] <= DEFAULT.max_key_bytes:
         return STRICT_CAP
+    if code == Code.ST_FIELDS and stream.seen(violation.offset, 1) != b"}":
+        field = _string_at(violation.offset, stream)
+        return None if field is None or field in _FIELD_NAMES else STRICT_ONLY
     is_null = code == Code.ST_SYNTAX and stream.seen(violation.offset, 4) == b"null"
     return STRICT_ONLY if is_null and violation.subject == "__metadata__" else None
 
@@ -133,7 +136,9 @@ def _syntax(violation: Violation, source: Source) -> Wording:
             _JSON, f"The header ends at byte {offset:,} with its JSON unfinished{inside}."
         )
     found = quoted(chr(byte)) if 0x20 < byte < 0x7F else f"the value 0x{byte:02x}"
-    sentence = f"The header has {found} at byte {offset:,}{inside}, where the format allows none."
+    sentence = (
+        f"The header's JSON has {found} where it does not belong, at byte {offset:,}{inside}."
+    )
     return Wording(_JSON, sentence, 1)
 
 

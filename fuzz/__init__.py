@@ -1,0 +1,1 @@
+"""Coverage-guided fuzzing. Not shipped, and not part of CI."""
