@@ -20,9 +20,6 @@ KEY_SUFFIXES = (".asc", ".gpg", ".pgp", ".pub")
 SPECIAL_K_INDEX = "keyname-to-fingerprint.json"
 # special_k publishes the secret half of this key, so anyone can sign with it.
 SPECIAL_K_TEST_KEY = "56BC24E20C87C09D3F8C76A96FD20A3075CFFAF2"
-HOW_TO_NAME_KEYS = (
-    f"Name a folder of public keys with --trusted-keys, the policy or {KEYS_VARIABLE}."
-)
 
 
 @dataclass(frozen=True)
@@ -41,14 +38,16 @@ class _KeyFile:
     fingerprint: str | None  # what a special_k index says it holds
 
 
-def load_keyring(policy: Policy) -> Keyring:
+def load_keyring(policy: Policy, may_be_empty: bool = True) -> Keyring:
     """Reads the folder afresh, so that a long-lived process sees a key removed or revoked."""
     require_sequoia()
     folder = keys_folder(policy)
     keys = _parse(tuple(_key_files(folder))) if folder else ()
-    if policy.require_signature and not keys:
-        lack = f"{folder} holds no public key" if folder else "no key is trusted"
-        raise UsageError(f"A signature is required, but {lack}. {HOW_TO_NAME_KEYS}")
+    if not keys and (policy.require_signature or not may_be_empty):
+        raise UsageError(
+            f"No key is trusted{f': {folder} holds none' if folder else ''}. "
+            f"Name a folder of public keys with --trusted-keys, the policy or {KEYS_VARIABLE}."
+        )
     scopes: dict[str, list[str]] = {}
     for written, patterns in policy.key_scopes.items():
         fingerprint = _normalised(written)

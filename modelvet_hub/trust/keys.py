@@ -135,7 +135,9 @@ def _key(cert: Cert) -> Key:
     user_id = "unnamed key"
     try:
         user_id = next((visible(str(name)) for name in cert.user_ids), user_id)
-        primary = replace(primary, expires=cert.expiration, revoked=cert.is_revoked)
+        primary = replace(
+            primary, expires=cert.expiration, revoked=primary.revoked or cert.is_revoked
+        )
     except RuntimeError as error:
         primary = replace(primary, weakness=primary.weakness or visible(cause(error)))
     return Key(cert, user_id, (primary, *(_under(primary, subkey) for subkey in subkeys)))
@@ -163,20 +165,21 @@ def _part(key: Packet, signatures: list[Packet]) -> Part:
     from pysequoia.packet import SignatureType
 
     assert key.fingerprint and key.key_id and key.key_created
+    created = key.key_created
     revocations = (SignatureType.KeyRevocation, SignatureType.SubkeyRevocation)
     bindings = sorted(
-        (s for s in signatures if s.key_flags and s.signature_created),
-        key=lambda signature: signature.signature_created or 0,
+        (s for s in signatures if s.key_flags or s.signature_type == SignatureType.SubkeyBinding),
+        key=lambda signature: signature.signature_created or created,
     )
     newest = bindings[-1] if bindings else None
     lifetime = newest.key_validity_period if newest else None
     return Part(
         fingerprint=key.fingerprint.upper(),
         key_id=key.key_id.upper(),
-        created=key.key_created,
+        created=created,
         can_sign=bool(newest and newest.key_flags and newest.key_flags.signing),
         certified=bindings[0].signature_created if bindings else None,
-        expires=key.key_created + lifetime if lifetime else None,
+        expires=created + lifetime if lifetime else None,
         revoked=any(signature.signature_type in revocations for signature in signatures),
         weakness=_weakness(key, newest),
     )

@@ -1,0 +1,108 @@
+"""`sign`: check a folder's structure, then write its manifest and the signature."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+
+from modelvet_hub import gate
+from modelvet_hub.address import parse_address
+from modelvet_hub.errors import CouldNotCheck, UsageError
+from modelvet_hub.listing import Listing, path_fault
+from modelvet_hub.observer import Observer
+from modelvet_hub.pipeline.job import Job
+from modelvet_hub.policy.policy import Policy
+from modelvet_hub.report.model import ModelRejectedError, Report
+from modelvet_hub.result import Outcome, RepoReport, Severity
+from modelvet_hub.rules import CATALOGUE
+from modelvet_hub.store.disk import list_folder, write_atomically
+from modelvet_hub.store.on_disk import Place
+from modelvet_hub.trust.manifest import (
+    MANIFEST_NAME,
+    SIGNATURE_NAME,
+    Manifest,
+    Pin,
+    needs_no_signature,
+)
+from modelvet_hub.trust.secret_key import SecretKey
+from modelvet_hub.trust.signed_manifest import MAX_MANIFEST_BYTES, manifest_bytes
+from modelvet_hub.wording import quoted
+
+# What can be waived is for each user's policy to decide, not for the publisher's.
+_STRUCTURE_ONLY = Policy(allow=[rule.id for rule in CATALOGUE.values() if rule.waivable])
+
+
+class _Content(Place):
+    """A folder without its earlier signature, which is about to be replaced."""
+
+    def listing(self) -> Listing:
+        listing = list_folder(self.path)
+        entries = {path: e for path, e in listing.entries.items() if not needs_no_signature(path)}
+        return replace(listing, entries=entries)
+
+
+def repo_to_sign(text: str) -> str:
+    address = parse_address(text)
+    if address.revision or address.quant or address.path:
+        raise UsageError(f"A signature is for a whole repo: write {address.name}.")
+    return address.name
+
+
+def sign_folder(folder: Path, repo: str, key: SecretKey | None, observer: Observer) -> Manifest:
+    """With no key, only the manifest is written, for gpg to sign."""
+    _check_names(folder, key)
+    manifest = Manifest(repo, _checked_files(folder, observer))
+    data = manifest_bytes(manifest, datetime.now(UTC))
+    if len(data) > MAX_MANIFEST_BYTES:
+        raise UsageError(f"The manifest would be over the limit of {MAX_MANIFEST_BYTES:,} bytes.")
+    signature = key.sign(data) if key else None
+    write_atomically(folder / MANIFEST_NAME, data.decode())
+    if key and signature:
+        write_atomically(folder / SIGNATURE_NAME, signature.decode())
+        for finding in key.public.findings(key.part):
+            observer.notice(finding.message)
+    else:
+        (folder / SIGNATURE_NAME).unlink(missing_ok=True)
+    return manifest
+
+
+def _check_names(folder: Path, key: SecretKey | None) -> None:
+    if not folder.is_dir():
+        raise UsageError(f"{folder} is not a folder.")
+    entries = _Content(folder).listing().entries
+    if not entries:
+        raise UsageError(f"{folder} holds no file to sign.")
+    for path, entry in entries.items():
+        if entry.unreadable:
+            raise CouldNotCheck(f"Cannot read {quoted(path)}. {entry.unreadable}")
+        if fault := path_fault(path):
+            raise UsageError(f"The path {quoted(path)} {fault}, so no one could pull it.")
+        if key and key.path.exists() and key.path.samefile(folder / path):
+            raise UsageError(f"Move the secret key {quoted(path)} out, or it would be published.")
+
+
+def _checked_files(folder: Path, observer: Observer) -> dict[str, Pin]:
+    report = RepoReport(str(folder))
+    job = Job(
+        report=report,
+        policy=_STRUCTURE_ONLY,
+        observer=observer,
+        place=_Content(folder),
+        all_sha256=True,
+    )
+    gate.vet(job)
+    if job.refused:
+        raise ModelRejectedError(Report([report]))
+    if report.outcome is not Outcome.ACCEPTED:
+        raise job.failure or CouldNotCheck(f"Not every file in {folder} could be checked.")
+    for file, finding in report.all_findings():
+        blocks = CATALOGUE[finding.rule].severity is Severity.BLOCK
+        if blocks and not finding.rule.startswith("pickle."):
+            where = quoted(file.path) if file else "the repo"
+            observer.notice(f"Users will need to allow {finding.rule} for {where}.")
+    pins = {}
+    for file in report.files:
+        assert file.sha256
+        pins[file.path] = Pin(file.size, file.sha256)
+    return pins
