@@ -1,4 +1,4 @@
-"""Rules about signed manifests and the keys that sign them."""
+"""Rules about signed manifests, the keys that sign them, and signed bundles."""
 
 from modelvet_hub.result import Severity
 from modelvet_hub.rules.rule import Rule
@@ -101,5 +101,12 @@ RULES: tuple[Rule, ...] = (
         "Get the publisher's renewed key. `modelvet-hub keys` lists the dates.",
         Severity.WARN,
         waivable=True,
+    ),
+    Rule(
+        "bundle.bad-archive",
+        "The tarball cannot be unpacked as it is",
+        "A member with an escaping path, a link, a repeated name or an oversized header could "
+        "write outside its folder, replace a checked file or exhaust memory.",
+        "Get the bundle again from its publisher. `save_model` never writes such an archive.",
     ),
 )

@@ -1,0 +1,100 @@
+"""Recording how a model behaves when it is saved, and checking that it still does."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from modelvet_hub.bundle.comparing import first_difference
+from modelvet_hub.bundle.packages import Changes, changed_packages, changes_text
+from modelvet_hub.errors import UsageError
+from modelvet_hub.wording import visible
+
+MAX_SHOWN_CHARACTERS = 500
+
+Recorded = list[tuple[Any, Any]]  # each sample with its result
+
+
+class ModelValidationError(Exception):
+    """The model does not behave as it did when it was saved, or fails its own validation.
+
+    `sample`, `expected` and `actual` are None unless a sample failed. `changed_packages` maps a
+    package to its version then and now.
+    """
+
+    def __init__(
+        self,
+        message: str,
+        sample: Any = None,
+        expected: Any = None,
+        actual: Any = None,
+        changed_packages: Changes | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.sample = sample
+        self.expected = expected
+        self.actual = actual
+        self.changed_packages = changed_packages or {}
+
+
+def record(model: Any, samples: Iterable[Any]) -> Recorded:
+    recorded = []
+    for sample in samples:
+        # Copies, because predict may change its argument or reuse the buffer that it returns.
+        result = model.predict(copy.deepcopy(sample))
+        kept = copy.deepcopy(result)
+        if first_difference(kept, result, 0) is not None:
+            raise UsageError(
+                f"predict returned {_shown(result)}, which does not equal a copy of itself. "
+                "Return numbers, text, arrays or containers of them."
+            )
+        recorded.append((sample, kept))
+    return recorded
+
+
+def replay(model: Any, recorded: Recorded, tolerance: float, packages: Mapping[str, str]) -> None:
+    for number, (sample, expected) in enumerate(recorded, 1):
+        cause = None
+        try:
+            actual = model.predict(copy.deepcopy(sample))
+            place = first_difference(expected, actual, tolerance)
+        except Exception as error:
+            actual, cause, place = error, error, ""
+        if place is None:
+            continue
+        within = f", beyond the tolerance of {tolerance:g}" if tolerance else ""
+        fault = "fails" if cause else f"differs{visible(place) and ' at '}{visible(place)}{within}"
+        changes = changed_packages(packages)
+        message = (
+            f"The result for sample {number} of {len(recorded)} {fault}.\n"
+            f"  sample:   {_shown(sample)}\n"
+            f"  expected: {_shown(expected)}\n"
+            f"  actual:   {_shown(actual)}\n"
+            f"{changes_text(changes)}"
+        )
+        raise ModelValidationError(message, sample, expected, actual, changes) from cause
+
+
+def run_hook(model: object, name: str, packages: Mapping[str, str] | None = None) -> None:
+    """Calls the model's own method, if it has one. It fails by raising or by returning False."""
+    if not hasattr(model, name):
+        return
+    cause = None
+    try:
+        result = getattr(model, name)()
+        # NumPy's False is not Python's.
+        if result is not False and not (getattr(result, "dtype", None) == "bool" and not result):
+            return
+    except Exception as error:
+        cause = error
+    message = f"The model's {name}() {f'raised {_shown(cause)}' if cause else 'returned False'}."
+    changes = changed_packages(packages or {})
+    if packages is not None:
+        message += f"\n{changes_text(changes)}"
+    raise ModelValidationError(message, changed_packages=changes) from cause
+
+
+def _shown(value: object) -> str:
+    text = " ".join(line.strip() for line in repr(value).splitlines())
+    return visible(text[:MAX_SHOWN_CHARACTERS]) + "..." * (len(text) > MAX_SHOWN_CHARACTERS)
