@@ -41,6 +41,7 @@ class Listing:
     canonical_repo: str | None = None  # differs from the name asked for after a rename
     partial: bool = False  # the repo may hold files that are not listed
     on_disk: bool = False
+    gated: bool = False
 
     @cached_property
     def paths(self) -> frozenset[str]:

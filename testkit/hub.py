@@ -199,7 +199,8 @@ class Hub:
         if request.kind == "revision":
             siblings = [{"rfilename": path} for path in files]
             name = re.sub("^(datasets|spaces)/", "", repo.name)
-            return _json({"id": name, "sha": commit, "private": False, "siblings": siblings})
+            gated = repo.gated and "manual"
+            return _json({"id": name, "sha": commit, "gated": gated, "siblings": siblings})
         folders = {"/".join(p.split("/")[:n]) for p in files for n in range(1, p.count("/") + 1)}
         entries = [{"type": "directory", "path": p, "oid": "0" * 40} for p in sorted(folders)]
         entries += [_tree_entry(path, blob, hide) for path, blob in files.items()]

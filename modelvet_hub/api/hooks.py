@@ -8,6 +8,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from functools import wraps
 from importlib import import_module
 from typing import Any
 
@@ -31,10 +32,11 @@ class Hook:
     original: Callable[..., Any]
 
     def install(self, replacement: Callable[..., Any]) -> None:
-        setattr(self.holder, self.attribute, replacement)
+        # The library's decorator asks for the function's name.
+        setattr(self.holder, self.attribute, wraps(self.original)(replacement))
 
     def remove(self) -> None:
-        self.install(self.original)
+        setattr(self.holder, self.attribute, self.original)
 
 
 @dataclass(frozen=True)

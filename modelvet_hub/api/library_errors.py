@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import requests
 from huggingface_hub import errors
 
@@ -28,7 +30,7 @@ def library_error(job: Job) -> Exception:
         return ValueError(message)
     if isinstance(failure, HubDenied) and failure.denial in _CLASS_NAMES:
         # Before 1.0, a file missing from the Hub was the plain EntryNotFoundError.
-        kind = getattr(errors, _CLASS_NAMES[failure.denial], errors.EntryNotFoundError)
+        kind: Any = getattr(errors, _CLASS_NAMES[failure.denial], errors.EntryNotFoundError)
         error: Exception = kind(message, response=_response(failure))
         return error
     return errors.LocalEntryNotFoundError(message)

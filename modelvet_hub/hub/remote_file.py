@@ -42,6 +42,10 @@ class RemoteFile:
         etag = headers.get("x-linked-etag") or headers.get("etag", "")
         return checked_etag(etag.removeprefix("W/").strip('"'), self._entry.path, lfs=True)
 
+    def require_access(self) -> None:
+        if self._location is None:
+            self._client.retrying(self._resolve)
+
     def stream(self, start: int, end: int, *, may_skip: bool = True) -> Generator[bytes]:
         """The bytes from `start` up to `end`, picking up after failures.
 

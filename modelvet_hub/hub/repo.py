@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from urllib.parse import quote, urlsplit
 
 from modelvet_hub.address import Address, is_repo_id
@@ -18,10 +19,10 @@ PAGES_FOR_NAMED_FILES = 5
 _PATHS_PER_REQUEST = 100
 
 
-def resolve_commit(
+def resolve_revision(
     client: Client, address: Address, revision: str, tries: int = MAX_TRIES
-) -> tuple[str, str | None]:
-    """The commit of a revision, and the repo's present name."""
+) -> Listing:
+    """A listing that has its commit and no files yet."""
     url = _api_url(client, address, "revision", revision)
     document, _ = client.json(url, timeout=client.settings.metadata_timeout, tries=tries)
     commit = document.get("sha") if isinstance(document, dict) else None
@@ -30,13 +31,15 @@ def resolve_commit(
     if is_hex_id(revision) and commit != revision:
         raise CouldNotCheck(f"Asked for commit {revision}, the Hub answered with {commit}.")
     name = document.get("id")
-    return commit, name if isinstance(name, str) and is_repo_id(name) else None
+    canonical = name if isinstance(name, str) and is_repo_id(name) else None
+    return Listing({}, commit, canonical, gated=bool(document.get("gated")))
 
 
 def list_files(
-    client: Client, address: Address, commit: str, canonical: str | None, named: Sequence[str] = ()
+    client: Client, address: Address, resolved: Listing, named: Sequence[str] = ()
 ) -> Listing:
     """Every file at a commit; in a very large repo, only the `named` ones, if there are any."""
+    commit = str(resolved.commit)
     tree = _api_url(client, address, "tree", commit)
     url = f"{tree}?recursive=true&expand=false"
     entries: dict[str, Entry] = {}
@@ -44,11 +47,11 @@ def list_files(
         items, next_page = client.json(url)
         _add(entries, items)
         if next_page is None:
-            return Listing(entries, commit, canonical)
+            return replace(resolved, entries=entries)
         if named and page == PAGES_FOR_NAMED_FILES:
             found, any_folder = _describe(client, address, commit, named)
             if not any_folder:
-                return Listing(found, commit, canonical, partial=True)
+                return replace(resolved, entries=found, partial=True)
         # Mirrors pass on links to the real Hub, so only the cursor is taken from the link.
         url = f"{tree}?{_query(next_page)}"
     raise CouldNotCheck(f"The repo's listing runs past the limit of {MAX_PAGES} pages.")

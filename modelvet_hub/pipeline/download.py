@@ -102,7 +102,7 @@ class Download:
         self.digests = digests
 
     def _begin(self, written: list[Range]) -> None:
-        self._written = dict(written)
-        self._hashed = 0
-        self._hasher = Hasher(self.item.entry)
+        self._written: dict[int, int] = dict(written)
+        self._hashed: int = 0
+        self._hasher: Hasher = Hasher(self.item.entry)
         self.resumed = sum(end - start for start, end in written)

@@ -47,6 +47,8 @@ def _examine(job: Job, item: Item) -> None:
     locate(job, item)
     remembered = job.memory.recall(item.entry) if job.memory else None
     if remembered:
+        if job.listing.gated and item.remote:  # knowing the bytes is not having access to them
+            item.remote.require_access()
         item.inspection, report.sha256 = remembered
     else:
         _read_header(job, item)

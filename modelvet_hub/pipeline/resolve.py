@@ -6,12 +6,12 @@ from collections import OrderedDict
 
 from modelvet_hub.errors import CouldNotCheck, Denial, HubDenied, Unreachable
 from modelvet_hub.hub.client import MAX_TRIES
-from modelvet_hub.hub.repo import list_files, resolve_commit
+from modelvet_hub.hub.repo import list_files, resolve_revision
 from modelvet_hub.listing import Listing, is_hex_id, path_fault
 from modelvet_hub.pipeline.job import Item, Job
 from modelvet_hub.policy.policy import publisher_findings, uses_signatures
 from modelvet_hub.result import FileReport, Finding
-from modelvet_hub.trust.manifest import MANIFEST_NAME, SIGNATURE_NAME
+from modelvet_hub.trust.manifest import MANIFEST_NAME, SIGNATURE_NAME, missing_files
 from modelvet_hub.wording import quoted
 
 _MAX_UNSAFE_SHOWN = 10
@@ -56,8 +56,7 @@ def select(job: Job) -> None:
     if job.signed and job.store:  # so that the signature can be checked again offline
         paths = sorted({*paths, MANIFEST_NAME, SIGNATURE_NAME})
     if lost := [path for path in paths if path not in job.listing.entries]:
-        message = f"The repo lacks {quoted(lost[0])}, which the lock file lists."
-        job.add_to_repo([Finding("lock.missing-file", message, details=(len(lost),))])
+        job.add_to_repo([missing_files("lock" if job.locked else "signature", lost)])
         return
     for path in paths:
         entry = job.listing.entries[path]
@@ -67,7 +66,9 @@ def select(job: Job) -> None:
 
 def _wanted(job: Job, listing: Listing) -> list[str]:
     if not job.locked:
-        return job.selection.choose(listing.paths)
+        # A signed file that is gone is a refusal. Reported as absent, a loader would carry on.
+        promised = job.signed.files if job.signed and not listing.on_disk else None
+        return job.selection.choose(listing.paths.union(promised) if promised else listing.paths)
     locked = job.locked.manifest.files
     asked = job.selection.choose(listing.paths.union(locked))
     # A file outside the lock stays selected, and so is refused, only if it was really asked for.
@@ -106,12 +107,12 @@ def _hub_listing(job: Job, revision: str, tries: int) -> Listing:
     scope = (job.client.settings.endpoint, job.address.name, job.store and job.store.private)
     if listing := _recent_listings.get((*scope, revision)):
         return listing
-    commit, canonical = resolve_commit(job.client, job.address, revision, tries)
-    listing = _recent_listings.get((*scope, commit))
+    resolved = resolve_revision(job.client, job.address, revision, tries)
+    listing = _recent_listings.get((*scope, resolved.commit))
     if listing is None:
-        listing = list_files(job.client, job.address, commit, canonical, _named(job))
+        listing = list_files(job.client, job.address, resolved, _named(job))
     if job.store and not listing.partial:
-        _recent_listings[*scope, commit] = listing
+        _recent_listings[*scope, resolved.commit] = listing
         if len(_recent_listings) > _MAX_RECENT_LISTINGS:
             _recent_listings.popitem(last=False)
     return listing
@@ -175,7 +176,7 @@ def _warn_if_moved(job: Job) -> None:
         return
     try:
         with job.client.slots:
-            now = f"is now at {resolve_commit(job.client, job.address, branch)[0]}"
+            now = f"is now at {resolve_revision(job.client, job.address, branch).commit}"
     except HubDenied as error:
         if error.denial is not Denial.NO_REVISION:
             raise

@@ -80,7 +80,7 @@ def waives_by_digest(policy: Policy) -> bool:
 
 def judge(policy: Policy, finding: Finding, repo: str | None, sha256: str | None) -> Finding:
     """The finding with its severity. A waived one becomes a note that carries the reason."""
-    rules = (finding.rule, _ALSO_WAIVED_BY.get(finding.rule))
+    rules = (finding.rule, _ALSO_WAIVED_BY.get(finding.rule, finding.rule))
     if any(rule in policy.allow for rule in rules):
         return waived(finding, "allowed")
     waivers = [w for w in policy._waivers if w.rule in rules and w.in_scope(repo, sha256)]

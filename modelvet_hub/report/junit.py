@@ -25,7 +25,8 @@ def render(repos: Sequence[RepoReport]) -> str:
         for attribute, tag in _COUNTED.items():
             element.set(attribute, str(sum(1 for _ in element.iter(tag))))
     indent(root)
-    return tostring(root, encoding="us-ascii", xml_declaration=True).decode() + "\n"
+    document: bytes = tostring(root, encoding="us-ascii", xml_declaration=True)
+    return document.decode() + "\n"
 
 
 def _case(

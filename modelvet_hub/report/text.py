@@ -44,7 +44,7 @@ def pulled(repo: RepoReport, dry_run: bool = False) -> RenderableType:
 def refusals(repos: Sequence[RepoReport]) -> RenderableType:
     parts: list[RenderableType] = []
     for repo in repos:
-        parts += _details(repo)
+        parts += _failures(repo)
         if repo.outcome is Outcome.REJECTED and repo.path is None:
             read = f"{sentences.reading([repo])} " if repo.files else ""
             parts.append(plain(f"{read}Nothing was delivered."))
@@ -55,12 +55,12 @@ def survey(repos: Sequence[RepoReport]) -> RenderableType:
     """Many repos, after an audit or a scan."""
     parts: list[RenderableType] = []
     if len(repos) == 1:
-        parts += _details(repos[0], with_files=True)
+        parts += [*_failures(repos[0], with_files=True), *_remarks(repos[0])]
     elif repos:
         parts += [_overview(repos), ""]
         for repo in repos:
             if repo.outcome is not Outcome.ACCEPTED or repo.signer or any(sentences.remarks(repo)):
-                parts += [*_details(repo), ""]
+                parts += [*_failures(repo), *_remarks(repo), ""]
     parts.append(plain(f"{sentences.tally(repos)} {sentences.reading(repos)}", "bold"))
     parts.append(plain(sentences.hashing(repos), "dim"))
     return _page(parts)
@@ -99,7 +99,7 @@ def _files(repo: RepoReport) -> Iterator[RenderableType]:
             plain(file.path),
             human_size(file.size),
             plain(file.outcome, COLOURS[file.outcome]),
-            plain(": ".join(filter(None, [kind, sentences.model_summary(file)])), "dim"),
+            plain(sentences.model_summary(file) or kind, "dim"),
         )
     yield from ("", Indented(rows, 2))
     if rest := Counter(file.outcome for file in ranked[MAX_FILE_ROWS:]):
@@ -108,7 +108,7 @@ def _files(repo: RepoReport) -> Iterator[RenderableType]:
     yield ""
 
 
-def _details(repo: RepoReport, with_files: bool = False) -> Iterator[RenderableType]:
+def _failures(repo: RepoReport, with_files: bool = False) -> Iterator[RenderableType]:
     yield _heading(repo)
     if with_files:
         yield from _files(repo)
@@ -119,7 +119,6 @@ def _details(repo: RepoReport, with_files: bool = False) -> Iterator[RenderableT
         [_one_line(file, finding) for file, finding in blocking[MAX_CARDS:]], "refusal"
     )
     yield from _errors(repo)
-    yield from _remarks(repo)
 
 
 def _card(repo: RepoReport, file: FileReport | None, finding: Finding) -> Card:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from modelvet_hub.checks.base import Located
@@ -13,6 +13,7 @@ from modelvet_hub.wording import quoted, some
 
 MANIFEST_NAME = "modelvet.manifest.json"
 SIGNATURE_NAME = f"{MANIFEST_NAME}.asc"
+_STATEMENTS = {"lock": "the lock file", "signature": "the signed manifest"}
 _GIT_FILES = (".gitattributes", ".gitignore")
 
 
@@ -60,7 +61,7 @@ def differences(
     `sha256s` holds the selected files, whose digests must be known. For the others, the
     listing's word is all there is.
     """
-    statement = "the lock file" if family == "lock" else "the signed manifest"
+    statement = _STATEMENTS[family]
     missing, unlisted = [], []
     for path in sorted(compared):
         pin, entry = manifest.files.get(path), listing.entries.get(path)
@@ -79,10 +80,14 @@ def differences(
                 continue
             yield path, Finding(f"{family}.changed-file", f"{quoted(path)} {change}.")
     if missing:
-        message = f"The repo lacks {some(missing)}, which {statement} lists."
-        yield None, Finding(f"{family}.missing-file", message)
+        yield None, missing_files(family, missing)
     for path in unlisted:
         yield path, Finding(f"{family}.unlisted-file", f"{quoted(path)} is not in {statement}.")
+
+
+def missing_files(family: str, paths: Sequence[str]) -> Finding:
+    message = f"The repo lacks {some(paths)}, which {_STATEMENTS[family]} lists."
+    return Finding(f"{family}.missing-file", message)
 
 
 def _pin(path: str, fields: object) -> Pin:

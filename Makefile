@@ -1,0 +1,71 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+PIP_INSTALL := -m pip install --quiet --disable-pip-version-check
+# The drop-in, cache and guard tests, which depend on the version of huggingface_hub.
+COMPAT_TESTS := tests/library
+
+.PHONY: demo test test-compat test-install test-online lint docs bench fuzz
+
+define new_venv
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python $(PIP_INSTALL) "pip>=25.1"
+endef
+
+$(VENV)/product: pyproject.toml
+	$(new_venv)
+	$(BIN)/python $(PIP_INSTALL) --editable .
+	touch $@
+
+$(VENV)/dev: $(VENV)/product
+	$(BIN)/python $(PIP_INSTALL) --editable ".[sign]" --group dev
+	touch $@
+
+# Pull one good and one bad model from a Hub on loopback.
+demo: $(VENV)/product
+	@$(BIN)/python -m examples.demo
+
+test: $(VENV)/dev
+	$(BIN)/python -m pytest --quiet --numprocesses auto
+
+lint: $(VENV)/dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+	$(BIN)/python -m scripts.rule_reference --check
+
+.venv-hub%/ready: pyproject.toml
+	$(new_venv)
+	$(@D)/bin/python $(PIP_INSTALL) --editable . --group hub$*
+	touch $@
+
+test-compat: .venv-hub0/ready .venv-hub1/ready .venv-hub2/ready
+	for ready in $^; do \
+		python=$$(dirname $$ready)/bin/python; \
+		$$python -c "import huggingface_hub as hub; print('huggingface_hub', hub.__version__)"; \
+		$$python -m pytest --quiet --numprocesses auto $(COMPAT_TESTS) || exit 1; \
+	done
+
+# Build the wheel and the sdist, install outside the checkout, and pull with each install.
+test-install: $(VENV)/dev
+	$(BIN)/python -m scripts.check_install
+
+# Reads a few small public models from huggingface.co.
+test-online: $(VENV)/dev
+	MODELVET_ONLINE=1 $(BIN)/python -m pytest --quiet tests/online
+
+docs: $(VENV)/dev
+	$(BIN)/python -m scripts.rule_reference
+	$(BIN)/python -m scripts.rejection_svg
+
+bench: $(VENV)/dev
+	$(BIN)/python -m benchmarks.pull
+	$(BIN)/python -m benchmarks.audit
+	$(BIN)/python -m benchmarks.core
+
+FUZZ_SECONDS ?= 120
+fuzz: $(VENV)/dev
+	$(BIN)/python $(PIP_INSTALL) --group fuzz
+	$(BIN)/python -m fuzz.core gguf -max_total_time=$(FUZZ_SECONDS)
+	$(BIN)/python -m fuzz.core safetensors -max_total_time=$(FUZZ_SECONDS)
