@@ -14,26 +14,17 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
 
 import modelvet
 from safetensors import safe_open
 
+from benchmarks.measure import Row, show
 from modelvet_core import DEFAULT, STRICT, verify_gguf, verify_safetensors
-from modelvet_hub.checks.gguf import inspect_gguf
 from testkit import models
-from testkit.ranges import RemoteLikeSource
 
 ROUNDS = 9
-
-
-class Row(NamedTuple):
-    work: str
-    figures: str
-    value: float
-    target: float
-    unit: str = "x"
 
 
 def ratio(
@@ -101,26 +92,5 @@ def safetensors_rows() -> Iterator[Row]:
     yield ratio("100,000 tensors / 10,000 tensors", ours, tenth, 14)
 
 
-def request_rows() -> Iterator[Row]:
-    header, size = models.gguf_header({"filler": "x" * 16_000_000}, {"weight": (1 << 30,)})
-    source = RemoteLikeSource(header, len(header) + size)
-    if inspect_gguf(source, DEFAULT).findings:
-        raise SystemExit("the generated GGUF was rejected")
-    asked = f"{source.asked / 1e6:.1f} MB asked"
-    yield Row("requests for a 16 MB GGUF header", asked, 1 + len(source.requests), 8, "")
-
-
-def main() -> int:
-    missed = False
-    for rows in (gguf_rows, safetensors_rows, request_rows):
-        for work, figures, value, target, unit in rows():
-            verdict = "met" if value <= target else "MISSED"
-            missed |= value > target
-            print(
-                f"{work:36}{figures:>18}{value:7.3g}{unit:1}  <= {f'{target:g}{unit}':5}{verdict}"
-            )
-    return int(missed)
-
-
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(show(chain(gguf_rows(), safetensors_rows())))

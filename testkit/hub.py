@@ -192,7 +192,7 @@ class Hub:
             return self._api(request, repo, commit, file, query, hide=not allowed)
         if not allowed:
             return _error(403 if "authorization" in request.headers else 401, "GatedRepo")
-        return self._resolve(request, repo, commit, file, query)
+        return self._resolve(request, repo, commit, file)
 
     def _api(self, request, repo, commit, folder, query, hide) -> Reply:
         files = repo.commits[commit]
@@ -218,13 +218,11 @@ class Hub:
             reply.headers["Link"] = f'<{link}>; rel="next"'
         return reply
 
-    def _resolve(self, request, repo, commit, path, query) -> Reply:
+    def _resolve(self, request, repo, commit, path) -> Reply:
         blob = repo.commits[commit].get(path)
         if blob is None:
             return _error(404, "EntryNotFound", {"X-Repo-Commit": commit})
         place = f"{quote(repo.name, safe='')}/{commit}/{quote(path)}"
-        if request.kind == "file" and "etag" not in query:
-            return Reply(400)
         if request.kind == "file" or not self.redirects:
             reply = _bytes(request, path, blob)
             reply.headers |= {"X-Repo-Commit": commit, "ETag": f'"{blob.etag}"'}

@@ -1,9 +1,23 @@
 import os
+import socket
 
 import pytest
 
 from testkit.hub import Hub
 from testkit.machine import Machine
+
+
+@pytest.fixture(autouse=True)
+def loopback_only(monkeypatch):
+    """A library setting that a fixture misses must fail a test, not reach the real Hub."""
+    look_up = socket.getaddrinfo
+
+    def restricted(host, *arguments, **options):
+        if host not in ("127.0.0.1", "localhost"):
+            pytest.fail(f"A test tried to reach {host}.")
+        return look_up(host, *arguments, **options)
+
+    monkeypatch.setattr(socket, "getaddrinfo", restricted)
 
 
 @pytest.fixture
@@ -21,7 +35,7 @@ def machine(tmp_path, hub):
 @pytest.fixture
 def here(machine, hub, monkeypatch):
     """Makes this very process that machine, for calling the Python functions."""
-    from huggingface_hub import constants
+    from huggingface_hub import constants, file_download
 
     from modelvet_hub.hub import client
 
@@ -43,5 +57,7 @@ def here(machine, hub, monkeypatch):
     }
     for name, value in settings.items():
         monkeypatch.setattr(constants, name, value)
+        if hasattr(file_download, name):  # 0.36 keeps copies
+            monkeypatch.setattr(file_download, name, value)
     monkeypatch.setattr(client, "FIRST_BACKOFF_SECONDS", 0.01)
     return machine

@@ -18,7 +18,7 @@ def inspect_index(source: Source, *, of_weights: bool) -> Inspection:
     try:
         document = read_json(source)
     except UnreadableJson as error:
-        return Inspection("index", (error.finding(),)) if of_weights else Inspection("unknown")
+        return Inspection("index", (error.finding(),))
     maps = values_of(document, "weight_map")
     if not maps:
         if not of_weights:

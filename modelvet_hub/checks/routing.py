@@ -7,6 +7,7 @@ applies. Each check is imported when a file needs it.
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from modelvet_hub.checks import signatures as sig
@@ -56,13 +57,14 @@ def _by_name(name: str, source: Source, profile: Profile) -> Inspection | None:
 
 
 def _by_content(name: str, head: bytes, source: Source, profile: Profile) -> Inspection | None:
-    if sig.SLICE_NAME.search(name):
+    if not (sig.is_gguf(head) or sig.is_safetensors(head)):
         return None
-    if sig.is_gguf(head):
-        return _weights("gguf", source, profile)
-    if sig.is_safetensors(head):
-        return _weights("safetensors", source, profile)
-    return None
+    inspect = partial(_weights, "gguf" if sig.is_gguf(head) else "safetensors", profile=profile)
+    if sig.SLICE_NAME.search(name):
+        from modelvet_hub.checks.slices import inspect_first_slice
+
+        return inspect_first_slice(inspect, source)
+    return inspect(source)
 
 
 def _weights(format_name: str, source: Source, profile: Profile) -> Inspection:

@@ -38,7 +38,7 @@ COMPRESSED = re.compile(
 _FIRST_OPCODE = re.compile(
     rb"[(BCFIJKLMNSTUVXc}\])\x80\x82-\x84\x88-\x8f\x95-\x97]|G.{8}[^\0-\x27]", re.DOTALL
 )
-_SAFETENSORS = re.compile(rb'.{4}\0{4}[ \t\r\n]*\{[ \t\r\n]*"', re.DOTALL)
+_SAFETENSORS = re.compile(rb'.{4}\0{4}[ \t\r\n]*\{[ \t\r\n]*"[^\0]{8}', re.DOTALL)
 
 
 def is_gguf(head: bytes) -> bool:

@@ -44,9 +44,9 @@ class Flow:
         return self._spend(self._derive(node) or UNKNOWN)
 
     def arguments(self, call: Call) -> list[Values]:
-        keywords = call.kwargs
+        keywords: list[nodes.Keyword | nodes.Pair] = [*call.kwargs]
         if isinstance(call, nodes.Filter) and call.name == "replace":
-            keywords = sorted(keywords, key=lambda keyword: keyword.key, reverse=True)  # old, new
+            keywords.sort(key=lambda keyword: str(keyword.key), reverse=True)  # old, new, count
         given = [*call.args, *(keyword.value for keyword in keywords)]
         return [*map(self.values, given), *self.spread_arguments(call)]
 

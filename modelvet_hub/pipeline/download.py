@@ -22,6 +22,10 @@ _PARTS_PER_CONNECTION = 4
 class Download:
     """`items` are the paths that share these bytes."""
 
+    _written: dict[int, int]  # the start and end of each finished range
+    _hashed: int
+    _hasher: Hasher
+
     def __init__(self, items: list[Item], staged: StagedFile, progress: Callable[[int], None]):
         self.items = items
         self.item = items[0]
@@ -102,7 +106,7 @@ class Download:
         self.digests = digests
 
     def _begin(self, written: list[Range]) -> None:
-        self._written: dict[int, int] = dict(written)
-        self._hashed: int = 0
-        self._hasher: Hasher = Hasher(self.item.entry)
+        self._written = dict(written)
+        self._hashed = 0
+        self._hasher = Hasher(self.item.entry)
         self.resumed = sum(end - start for start, end in written)

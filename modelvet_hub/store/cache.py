@@ -18,7 +18,6 @@ from modelvet_hub.store.base import Store
 from modelvet_hub.store.disk import list_folder, list_named, unique_suffix, write_atomically
 
 _PRIVATE = ".modelvet"  # inside a repo's folder, where `hf cache` ignores it and removes it
-_CACHE_TAG = "Signature: 8a477f597d28d172789f06886806bc55\n# Backups may skip this folder.\n"
 
 
 def cache_root(given: str | os.PathLike[str] | None = None) -> Path:
@@ -68,8 +67,6 @@ class CacheStore(Store):
         self.folder(commit).mkdir(parents=True, exist_ok=True)
         if not is_hex_id(revision) and self._ref(revision) != commit:
             write_atomically(self._repo / "refs" / revision, commit, self.staging)
-        with suppress(OSError), (self._root / "CACHEDIR.TAG").open("x") as tag:
-            tag.write(_CACHE_TAG)
 
     def mark_absent(self, commit: str, path: str) -> None:
         """Loaders probe for optional files, and read this to avoid asking again."""

@@ -185,11 +185,12 @@ def test_patterns_that_match_nothing_give_an_empty_folder(caplog):
 
 @pytest.mark.skipif(not has_dry_run, reason="dry_run came with huggingface_hub 1.0")
 def test_dry_run(here):
-    theirs, ours = (download("org/m", dry_run=True) for download in PAIRS["snapshot"])
+    ours = safe_snapshot_download("org/m", dry_run=True)
+    assert not here.cache.exists()
+    theirs = hf.snapshot_download("org/m", dry_run=True)
     # The library knows no size for a file that is behind a redirect.
     sized = [replace(info, file_size=len(FILES[info.filename])) for info in theirs]
     assert sorted(sized, key=lambda info: info.filename) == ours
-    assert here.published() == []
     with pytest.raises(ModelRejectedError):
         safe_hf_hub_download("org/bad", "m.gguf", dry_run=True)
 

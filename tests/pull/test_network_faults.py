@@ -211,6 +211,12 @@ def test_a_mirror_that_hands_over_to_the_hub_does_not_pass_the_token_on(hub):
     assert not [request for request in hub.log if "authorization" in request.headers]
 
 
+def test_a_redirect_is_followed_to_the_letter(hub):
+    safe_snapshot_download("org/m")
+    assert all("?etag=%22" in request.url for request in hub.log if request.kind == "file")
+    assert {r.url.rpartition("&")[2] for r in hub.log if r.kind == "cdn"} == {"Signature=s%7Eg~"}
+
+
 def test_a_renamed_repo_is_followed(hub):
     hub.renamed["old/name"] = "org/m"
     assert_delivered(safe_snapshot_download("old/name"))

@@ -2,6 +2,7 @@
 
 import ast
 import re
+import threading
 
 from modelvet_hub.checks.pickles.bare import trace_pickles
 from modelvet_hub.checks.pickles.streams import Fetch
@@ -12,6 +13,7 @@ MAX_HEADER_BYTES = 0xFFFF
 _PLAIN_TYPE = re.compile(
     r"[<>|=]?([?bBhHiIlLqQefdgFDGucSaUVMm]|u?int|float|complex|bool)\d*(\[\w+\])?"
 )
+_PARSING = threading.Lock()  # some releases of Python 3.11 cannot build two trees at once
 _PYTHON_2_LONG = re.compile(r"(?<=\d)L\b")
 
 
@@ -33,7 +35,8 @@ def trace_array(fetch: Fetch, trace: Trace) -> bool:
 
 def _description(header: bytes) -> object:
     try:
-        fields = ast.literal_eval(_PYTHON_2_LONG.sub("", header.decode("latin-1")))
+        with _PARSING:
+            fields = ast.literal_eval(_PYTHON_2_LONG.sub("", header.decode("latin-1")))
     except (ValueError, TypeError, SyntaxError, OverflowError, MemoryError, RecursionError):
         return None
     return fields.get("descr") if isinstance(fields, dict) else None

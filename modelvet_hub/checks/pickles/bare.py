@@ -1,9 +1,12 @@
 """A run of pickles with no container: `pickle.dump`, joblib and PyTorch's legacy format."""
 
+import re
+
 from modelvet_hub.checks.pickles.streams import Fetch, Malformed, OutOfSight, Stream, in_memory
 from modelvet_hub.checks.pickles.walker import Trace, walk_pickle
 from modelvet_hub.checks.signatures import HEAD_BYTES, PICKLE_PROTOCOL
 
+_TEXT = re.compile(rb"[\s!-~]*")
 _TORCH_MAGIC = 0x1950A86A20F9469CFC6C
 _TORCH_PICKLES = 5  # magic, version, system, the object, the storage keys
 
@@ -46,4 +49,8 @@ def find_pickles(fetch: Fetch, size: int | None, *, suspect: bool) -> Trace | No
             return None
     trace = Trace()
     whole = trace_pickles(fetch, trace, size)
-    return trace if whole or trace.imports_a_real_name or (numbered and trace.finished) else None
+    # Any two lines of text read as an import if the first starts with 'c'.
+    deliberate = trace.calls or trace.finished or not _TEXT.fullmatch(head)
+    if whole or (trace.imports_a_real_name and deliberate) or (numbered and trace.finished):
+        return trace
+    return None

@@ -58,7 +58,7 @@ def _bare(head: bytes, source: Source, *, suspect: bool) -> Trace | None:
 
 def _in_zip(name: str, head: bytes, source: Source, *, suspect: bool) -> tuple[Trace | None, bool]:
     from modelvet_hub.checks.pickles import zips
-    from modelvet_hub.checks.pickles.zip_reader import Archive
+    from modelvet_hub.checks.pickles.zip_reader import AMBIGUOUS_DIRECTORY, Archive
 
     first_member = head[30 : 30 + int.from_bytes(head[26:28], "little")]
     found = first_member.lower().endswith(b".pkl")
@@ -72,9 +72,9 @@ def _in_zip(name: str, head: bytes, source: Source, *, suspect: bool) -> tuple[T
         elif found:
             trace.note("starts with a pickle that its zip directory leaves out")
         else:
-            if suspect and (disagreement := next(archive.disagreements(), None)):
-                raise OutOfSight(disagreement)
             found = zips.trace_arrays(archive, trace, npz=name.endswith(".npz"), suspect=suspect)
+            if suspect and not archive.directory_is_where_stated():
+                raise OutOfSight(AMBIGUOUS_DIRECTORY)
     except OutOfSight as error:
         trace.note(str(error))
         found = found or suspect

@@ -13,6 +13,7 @@ from modelvet_hub.checks.pickles.streams import Malformed, OutOfSight, Stream
 
 MAX_KEPT_BYTES = 512  # longer arguments are data, not names
 
+_IMPOSSIBLE_FRAME = 1 << 40  # an unpickler reads a frame into memory at once
 _OPCODES = {opcode.code.encode("latin-1"): opcode for opcode in pickletools.opcodes}
 _LENGTH_WIDTH = {
     pickletools.TAKEN_FROM_ARGUMENT1: 1,
@@ -35,10 +36,13 @@ def read_opcodes(stream: Stream) -> Iterator[tuple[OpcodeInfo, bytes | None]]:
             raise Malformed(f"has an invalid instruction at byte {start:,}")
         argument = _argument(opcode, stream)
         if start < frame_end and (stream.position > frame_end or opcode.name == "FRAME"):
-            # Python's two unpicklers resume at different bytes after this.
-            raise OutOfSight(f"has a broken frame at byte {start:,}")
+            # Unless the file ends here, the unpickler may resume at another byte than this does.
+            problem = OutOfSight if stream.peek(1) else Malformed
+            raise problem(f"has a broken frame at byte {start:,}")
         if opcode.name == "FRAME":
             frame_end = stream.position + int.from_bytes(argument or b"", "little")
+            if frame_end > _IMPOSSIBLE_FRAME:
+                raise Malformed(f"has a broken frame at byte {start:,}")
         yield opcode, argument
         if opcode.name == "STOP":
             return
@@ -60,6 +64,8 @@ def _argument(opcode: OpcodeInfo, stream: Stream) -> bytes | None:
     line = stream.line()
     if opcode.name in ("GLOBAL", "INST"):
         line += b"\n" + stream.line()
+    elif opcode.name not in ("UNICODE", "STRING"):
+        line = line.partition(b"\0")[0]  # C reads a number up to the first NUL
     return line if len(line) <= MAX_KEPT_BYTES else None
 
 

@@ -226,7 +226,7 @@ def _slot(name: str, argument: bytes | None) -> object:
 def _number(name: str, argument: bytes | None) -> object:
     if name in ("INT", "LONG", "PUT", "GET"):
         try:
-            return int((argument or b"").partition(b"\0")[0].removesuffix(b"L"))
+            return int((argument or b"").removesuffix(b"L"))
         except ValueError:
             return Kind.OTHER
     if argument is None:

@@ -22,6 +22,8 @@ MAX_DIRECTORY_BYTES = 8 << 20
 MAX_REQUESTS = 4096
 MAX_FETCHED = 256 << 20
 
+AMBIGUOUS_DIRECTORY = "has a zip directory that readers could find in different places"
+
 _TAIL_BYTES = 66 << 10  # the end record with the longest comment
 _READ_AHEAD = 32 << 10
 _END = struct.Struct("<4s4H2IH")
@@ -113,8 +115,8 @@ class Archive:
 
     def disagreements(self) -> Iterator[str]:
         """Clauses that follow "it"."""
-        if not self._directory_is_where_stated():
-            yield "has a zip directory that readers would find in different places"
+        if not self.directory_is_where_stated():
+            yield AMBIGUOUS_DIRECTORY
         seen: set[str] = set()
         for member in self.members:
             name = member.filename.lower()  # PyTorch looks names up in any case
@@ -128,7 +130,7 @@ class Archive:
             if member.header_offset + _LOCAL.size + member.compress_size > following.header_offset:
                 yield f"has zip entries that overlap ({quoted(member.filename)})"
 
-    def _directory_is_where_stated(self) -> bool:
+    def directory_is_where_stated(self) -> bool:
         """zipfile finds the directory by its length, and PyTorch by its stated offset."""
         end = self._size - _END.size
         magic, _, _, _, count, _, offset, _ = _END.unpack(self._ranges.at(end, _END.size))

@@ -9,13 +9,13 @@ from modelvet_hub.checks.pickles.bare import trace_pickles
 from modelvet_hub.checks.pickles.streams import MAX_PICKLE_BYTES, in_memory, too_large
 from modelvet_hub.checks.pickles.walker import Trace
 from modelvet_hub.checks.pickles.zip_reader import Archive
-from modelvet_hub.checks.signatures import NPY_MAGIC, PICKLE_NAME
+from modelvet_hub.checks.signatures import NPY_MAGIC, PICKLE_NAME, ZIP_MAGIC
 from modelvet_hub.wording import quoted
 
 MAX_PICKLE_MEMBERS = 4
 MAX_ARRAYS = 20_000
 MAX_ARRAY_HEADER_TOTAL = 4 << 20
-SAMPLED_ARRAYS = 8
+SAMPLED_MEMBERS = 8
 
 _TORCH_RECORD = re.compile(
     r"data\.pkl|data/[^/]+|version|byteorder|\.format_version|\.storage_alignment"
@@ -29,12 +29,17 @@ def is_keras(archive: Archive) -> bool:
 
 
 def pickle_members(archive: Archive) -> list[ZipInfo]:
-    """By either name, since an extra field can rename a member for some readers only."""
-    return [
+    # By either name, since an extra field can rename a member for some readers only.
+    if pickles := [
         member
         for member in archive.members
-        if any(PICKLE_NAME.search(name.lower()) for name in (member.filename, member.orig_filename))
-    ]
+        if any(name.lower().endswith(".pkl") for name in (member.filename, member.orig_filename))
+    ]:
+        return pickles
+    # These names have other uses too: a wheel's .pth is a list of folders.
+    named = [member for member in archive.members if PICKLE_NAME.search(member.filename.lower())]
+    starts = ((member, archive.read(member, 4)) for member in named[:SAMPLED_MEMBERS])
+    return [member for member, start in starts if start.startswith((b"\x80", *ZIP_MAGIC))]
 
 
 def trace_checkpoint(archive: Archive, pickles: list[ZipInfo], trace: Trace) -> None:
@@ -42,13 +47,15 @@ def trace_checkpoint(archive: Archive, pickles: list[ZipInfo], trace: Trace) -> 
     records = {member.filename.removeprefix(folder): member for member in archive.members}
     if "constants.pkl" in records or any(name.startswith("code/") for name in records):
         trace.note("holds TorchScript code")
+    if pickles[0].filename.lower() != f"{folder}data.pkl".lower():
+        trace.note(f"is a zip archive that holds the pickle {quoted(pickles[0].filename)}")
     for disagreement in archive.disagreements():
         trace.note(disagreement)
     for member in archive.members:
         inside = member.filename.startswith(folder)
         if not (inside and _TORCH_RECORD.fullmatch(member.filename.removeprefix(folder))):
             trace.note(f"holds {quoted(member.filename)}, which is no part of a plain checkpoint")
-    if len(pickles) > 1 or pickles[0].filename != f"{folder}data.pkl":
+    if len(pickles) > 1:
         trace.note("holds other pickles than a checkpoint's one")
 
     for member in pickles[:MAX_PICKLE_MEMBERS]:
@@ -69,7 +76,7 @@ def trace_arrays(archive: Archive, trace: Trace, *, npz: bool, suspect: bool) ->
     """Whether an array holds a pickle. Each one may cost a request, so other zips are sampled."""
     members = [m for m in archive.members if npz or m.filename.lower().endswith(".npy")]
     if not suspect:
-        members = members[:SAMPLED_ARRAYS]
+        members = members[:SAMPLED_MEMBERS]
     if len(members) > MAX_ARRAYS:
         raise too_large()
     headers = 0
