@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.measure import Cost, Row, cost, show
+from benchmarks.measure import Cost, Row, compile_product, cost, show
 from testkit import models
 from testkit.hub import Blob, Hub
 from testkit.machine import Machine
@@ -65,5 +65,6 @@ def rows(folder: Path) -> Iterator[Row]:
 
 
 if __name__ == "__main__":
+    compile_product()
     with tempfile.TemporaryDirectory() as scratch:
         sys.exit(show(rows(Path(scratch))))

@@ -1,11 +1,14 @@
 """Running a command for its time and memory, and printing figures beside their targets."""
 
+import compileall
 import subprocess
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import modelvet_core
+import modelvet_hub
 from testkit.machine import Machine
 
 # A child's peak memory starts from its parent's, so a small parent does the measuring.
@@ -29,6 +32,12 @@ class Row(NamedTuple):
 class Cost(NamedTuple):
     seconds: float
     mib: float
+
+
+def compile_product() -> None:
+    """An install has bytecode, as `hf` does; an editable checkout may not."""
+    for package in (modelvet_core, modelvet_hub):
+        compileall.compile_dir(package.__path__[0], quiet=1)
 
 
 def cost(machine: Machine, command: Sequence[str]) -> Cost:

@@ -11,7 +11,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.measure import Row, cost, show
+from benchmarks.measure import Row, compile_product, cost, show
 from testkit import models
 from testkit.hub import Blob, Hub
 from testkit.machine import Machine
@@ -20,7 +20,7 @@ MIB, GIB = 1 << 20, 1 << 30
 OURS, THEIRS = ("modelvet-hub", "pull", "org/m"), ("hf", "download", "org/m")
 SIDE_FILES = {
     "config.json": '{"model_type": "llama"}',
-    "tokenizer_config.json": '{"chat_template": "{% for m in messages %}{{ m.content }}{% endfor %}"}',
+    "tokenizer_config.json": '{"chat_template": "{% for m in messages %}{{ m }}{% endfor %}"}',
     "tokenizer.json": '{"vocab": "%s"}' % ("word " * 400_000),
     "README.md": "# A model\n",
 }
@@ -90,5 +90,6 @@ def rows(folder: Path) -> Iterator[Row]:
 
 
 if __name__ == "__main__":
+    compile_product()
     with tempfile.TemporaryDirectory() as scratch:
         sys.exit(show(rows(Path(scratch))))

@@ -11,6 +11,7 @@ from modelvet_hub.pipeline.inspect import inspect
 from modelvet_hub.pipeline.job import Job
 from modelvet_hub.pipeline.provenance import check_signature
 from modelvet_hub.pipeline.resolve import resolve, select
+from modelvet_hub.pipeline.skipping import skip_by_name
 from modelvet_hub.pipeline.transfer import Stopped, confirm, publish, staging, transfer
 from modelvet_hub.result import Outcome
 
@@ -18,7 +19,7 @@ from modelvet_hub.result import Outcome
 def vet(job: Job) -> None:
     """Reach a verdict from the listing, the headers and small side files."""
     with _reporting_errors(job):
-        for step in (resolve, check_signature, select):
+        for step in (resolve, check_signature, select, skip_by_name):
             step(job)
             if job.refused:
                 return

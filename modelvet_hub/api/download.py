@@ -136,9 +136,7 @@ def _download(
         etag_timeout=etag_timeout,
         proxies=proxies,
         headers=headers,
-        library_name=library_name,
-        library_version=library_version,
-        user_agent=user_agent,
+        user_agent=_user_agent(library_name, library_version, user_agent),
     )
     with closing(TqdmObserver(tqdm_class)) as observer:
         job = pull(
@@ -178,6 +176,12 @@ def _note_absence(job: Job) -> None:
     if absent and commit and isinstance(job.store, CacheStore):
         for name in job.selection.names:
             job.store.mark_absent(commit, name)
+
+
+def _user_agent(name: str | None, version: str | None, more: Mapping[str, Any] | str | None) -> str:
+    parts = [f"{name}/{version}"] if name else []
+    parts += [more] if isinstance(more, str) else [f"{k}/{v}" for k, v in (more or {}).items()]
+    return "; ".join(parts)
 
 
 def _patterns(given: Patterns) -> tuple[str, ...]:

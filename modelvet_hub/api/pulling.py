@@ -16,6 +16,7 @@ from modelvet_hub.result import RepoReport
 from modelvet_hub.selection import Selection
 from modelvet_hub.store.cache import CacheStore, cache_root
 from modelvet_hub.store.local_dir import LocalDirStore
+from modelvet_hub.store.saved_listings import SavedListings
 from modelvet_hub.trust.lockfile import Lock
 
 Folder = str | os.PathLike[str] | None
@@ -37,6 +38,7 @@ def pull(
     may_select_nothing: bool = False,
 ) -> Job:
     cache = CacheStore(cache_root(cache_dir), address)
+    store = cache if local_dir is None else LocalDirStore(_folder(local_dir), cache)
     client = Client(settings, observer, max_workers)
     job = Job(
         report=RepoReport(address.name),
@@ -45,7 +47,8 @@ def pull(
         address=address,
         selection=selection,
         client=client,
-        store=cache if local_dir is None else LocalDirStore(_folder(local_dir), cache),
+        store=store,
+        saved=SavedListings(store.private / "listings", f"{client.public_endpoint}/{address.name}"),
         lock=lock,
         workers=client.connections,
         force=force,

@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
-from modelvet_hub.checks import signatures as sig
+from modelvet_hub.checks import magic
 from modelvet_hub.checks.base import Inspection, Source
 from modelvet_hub.result import Finding
 
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 def inspect_file(name: str, source: Source, profile: Profile) -> Inspection:
     """The result depends only on the base name, the bytes and the profile."""
     name = name.lower()
-    head = source.head[: sig.HEAD_BYTES]
+    head = source.head[: magic.HEAD_BYTES]
 
     by_name = _by_name(name, source, profile)
     by_content = None
@@ -37,19 +37,19 @@ def inspect_file(name: str, source: Source, profile: Profile) -> Inspection:
 
 
 def _by_name(name: str, source: Source, profile: Profile) -> Inspection | None:
-    if name.endswith((".gguf", ".safetensors")):
+    if magic.is_named_weights(name):
         return _weights(name.rpartition(".")[2], source, profile)
-    if name.endswith(sig.TEMPLATE_SUFFIXES):
+    if name.endswith(magic.TEMPLATE_SUFFIXES):
         from modelvet_hub.checks.templates import inspect_template
 
         return inspect_template(source)
-    if sig.INDEX_NAME.search(name):
+    if magic.INDEX_NAME.search(name):
         from modelvet_hub.checks.indexes import inspect_index
 
-        index = inspect_index(source, of_weights=bool(sig.WEIGHTS_INDEX_NAME.search(name)))
+        index = inspect_index(source, of_weights=bool(magic.WEIGHTS_INDEX_NAME.search(name)))
         if index.format != "unknown":
             return index
-    if sig.CONFIG_NAME.fullmatch(name):
+    if magic.CONFIG_NAME.fullmatch(name):
         from modelvet_hub.checks.configs import inspect_config
 
         return inspect_config(name, source)
@@ -57,10 +57,10 @@ def _by_name(name: str, source: Source, profile: Profile) -> Inspection | None:
 
 
 def _by_content(name: str, head: bytes, source: Source, profile: Profile) -> Inspection | None:
-    if not (sig.is_gguf(head) or sig.is_safetensors(head)):
+    if not (magic.is_gguf(head) or magic.is_safetensors(head)):
         return None
-    inspect = partial(_weights, "gguf" if sig.is_gguf(head) else "safetensors", profile=profile)
-    if sig.SLICE_NAME.search(name):
+    inspect = partial(_weights, "gguf" if magic.is_gguf(head) else "safetensors", profile=profile)
+    if magic.SLICE_NAME.search(name):
         from modelvet_hub.checks.slices import inspect_first_slice
 
         return inspect_first_slice(inspect, source)
@@ -80,8 +80,8 @@ def _weights(format_name: str, source: Source, profile: Profile) -> Inspection:
 def _executable(name: str, head: bytes, source: Source, *, recognised: bool) -> list[Inspection]:
     """The file as a pickle and as a Keras model, where a loader would take it for one."""
     readings = []
-    keras = name.endswith(sig.KERAS_SUFFIXES) or sig.is_keras_hdf5(head)
-    if sig.may_hold_pickle(name, head):
+    keras = name.endswith(magic.KERAS_SUFFIXES) or magic.is_keras_hdf5(head)
+    if magic.may_hold_pickle(name, head):
         from modelvet_hub.checks.pickles.containers import examine
 
         contents = examine(name, head, source, recognised=recognised)

@@ -1,5 +1,6 @@
 """The `modelvet-hub` command: its subcommands, and how failures become exit codes."""
 
+import gc
 import io
 import sys
 import traceback
@@ -58,12 +59,18 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper) and stream.errors == "strict":
             stream.reconfigure(errors="backslashreplace")
+    # Most of a short run is imports, whose objects the collector would walk again and again.
+    thresholds = gc.get_threshold()
+    gc.set_threshold(100_000)
     try:
         app(prog_name="modelvet-hub")
     except run.Handover as handover:
         program = handover.program
     except Exception as error:
         sys.exit(_report_failure(error))
+    finally:
+        gc.freeze()
+    gc.set_threshold(*thresholds)
     program()
 
 

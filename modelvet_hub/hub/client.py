@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import ssl
 import threading
 import time
@@ -39,6 +40,7 @@ class Client:
         self.connections = min(connections, MAX_CONNECTIONS)
         self.slots = threading.Semaphore(self.connections)
         self.origin = origin_of(settings.endpoint)
+        self.public_endpoint = re.sub(r"//[^/]*@", "//", settings.endpoint)  # no password
         self._observer = observer
         self._paused_until = 0.0
         self._proxies: dict[Origin, Mapping[str, str]] = {}

@@ -5,10 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 from huggingface_hub import constants
-from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
+from huggingface_hub.utils import get_token_to_send  # type: ignore[attr-defined]
 
 from modelvet_hub.errors import UsageError
 from modelvet_hub.version import __version__
@@ -33,15 +32,19 @@ def hub_settings(
     offline: bool = False,
     etag_timeout: float | None = None,
     proxies: Mapping[str, str] | None = None,
-    **header_arguments: Any,
+    headers: Mapping[str, str] | None = None,
+    user_agent: str = "",
 ) -> HubSettings:
     endpoint = (endpoint or constants.ENDPOINT).rstrip("/")
     if not re.match(r"https?://[^/\s]+", endpoint):
         raise UsageError("The Hub endpoint (HF_ENDPOINT) must start with https:// or http://.")
-    token = token.strip() or None if isinstance(token, str) else token
-    given = build_hf_headers(token=token, **header_arguments)
-    headers = {name.lower(): value for name, value in given.items()}
-    headers["user-agent"] = f"{headers.get('user-agent', '')}; modelvet-hub/{__version__}"
+    # `build_hf_headers` would do, but it asks the Hub about telemetry, even for a local read.
+    token = get_token_to_send(token.strip() or None if isinstance(token, str) else token)
+    headers = {
+        "user-agent": f"{user_agent}; modelvet-hub/{__version__}".strip("; "),
+        **({"authorization": f"Bearer {token}"} if token else {}),
+        **{name.lower(): value for name, value in (headers or {}).items()},
+    }
     for name, value in headers.items():
         # Left to the HTTP library, this would fail with the token in the message.
         if not re.fullmatch(r"(?:[!-~][ -~]*)?", value):

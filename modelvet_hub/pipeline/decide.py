@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from modelvet_hub.checks.base import RepoView
 from modelvet_hub.checks.repo import check_repo
 from modelvet_hub.pipeline.job import Item, Job
+from modelvet_hub.pipeline.skipping import skip_by_content
 from modelvet_hub.policy.policy import size_findings, waived
-from modelvet_hub.result import Outcome, Severity
+from modelvet_hub.result import Outcome
 from modelvet_hub.trust.manifest import differences, needs_no_signature
-
-_WEIGHT_FORMATS = ("gguf", "safetensors")
-_CODE_FORMATS = ("pickle", "keras")
 
 
 def decide(job: Job) -> None:
@@ -20,9 +16,7 @@ def decide(job: Job) -> None:
         if item.inspection:
             job.add((path, finding) for finding in item.inspection.findings)
     _compare_with_manifests(job)
-    # Files that are already on disk cannot be left out, and a lock names exactly what is wanted.
-    if not job.place and not job.locked:
-        _skip_redundant_code(job)
+    skip_by_content(job)
     kept = job.deliverable()
     inspected = {item.entry.path: item.inspection for item in kept if item.inspection}
     # A partial listing lacks what was never asked for; a whole pull from it must still be whole.
@@ -56,20 +50,3 @@ def _allow_signed_pickle(job: Job, item: Item) -> None:
     ]
     if report.outcome is Outcome.REJECTED and not any(f.blocks for f in report.findings):
         report.outcome = Outcome.ACCEPTED
-
-
-def _skip_redundant_code(job: Job) -> None:
-    items = job.items.values()
-    with_weights = {item.entry.folder for item in items if item.report.format in _WEIGHT_FORMATS}
-    for item in items:
-        report = item.report
-        blocking = {finding.rule.partition(".")[0] for finding in report.findings if finding.blocks}
-        if (
-            report.format in _CODE_FORMATS
-            and blocking
-            and blocking.issubset(_CODE_FORMATS)
-            and item.entry.folder in with_weights
-            and not job.selection.spells_out(report.path)
-        ):
-            report.outcome = Outcome.SKIPPED
-            report.findings = [replace(f, severity=Severity.NOTE) for f in report.findings]

@@ -37,9 +37,10 @@ def inspect(job: Job) -> None:
         if job.store:
             job.observer.checked()
 
+    items = job.deliverable()
     if job.store:
-        job.observer.checking(len(job.items))
-    for_each(examine, list(job.items.values()), job.workers)
+        job.observer.checking(len(items))
+    for_each(examine, items, job.workers)
 
 
 def _examine(job: Job, item: Item) -> None:

@@ -21,6 +21,7 @@ from modelvet_hub.selection import Selection
 from modelvet_hub.store.audit_memory import AuditMemory
 from modelvet_hub.store.base import Store
 from modelvet_hub.store.on_disk import Place
+from modelvet_hub.store.saved_listings import SavedListings
 from modelvet_hub.trust.lockfile import Lock, LockedRepo
 from modelvet_hub.trust.manifest import Manifest
 
@@ -43,7 +44,7 @@ class Item:
 
 @dataclass(kw_only=True)
 class Job:
-    """A pull has a client and a store, an audit a client and a memory, and a scan a place."""
+    """A pull has `client`, `store` and `saved`; an audit `client` and `memory`; a scan `place`."""
 
     report: RepoReport
     policy: Policy
@@ -52,6 +53,7 @@ class Job:
     selection: Selection = field(default_factory=Selection)
     client: Client | None = None
     store: Store | None = None
+    saved: SavedListings | None = None
     memory: AuditMemory | None = None
     place: Place | None = None
     lock: Lock | None = None

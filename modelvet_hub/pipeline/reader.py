@@ -5,12 +5,12 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Callable, Generator, Iterator
 
+from modelvet_hub.checks.magic import HEAD_BYTES, is_named_weights
 from modelvet_hub.listing import Entry
 
 Stream = Callable[[int, int], Generator[bytes, None, None]]
 
 SMALL_FILE_BYTES = 256 << 10  # read whole; also the first look at a weight file
-SNIFF_BYTES = 8 << 10
 
 
 class Span:
@@ -39,9 +39,8 @@ class Reader:
         self._stream = stream
         self._spans = spans
         self.head = b""
-        is_weights = entry.name.lower().endswith((".gguf", ".safetensors"))
-        wide = is_weights or entry.size <= SMALL_FILE_BYTES
-        self.head = self.read(0, SMALL_FILE_BYTES if wide else SNIFF_BYTES)
+        wide = is_named_weights(entry.name) or entry.size <= SMALL_FILE_BYTES
+        self.head = self.read(0, SMALL_FILE_BYTES if wide else HEAD_BYTES)
 
     def read(self, offset: int, length: int) -> bytes:
         return b"".join(self.chunks(offset, offset + length))

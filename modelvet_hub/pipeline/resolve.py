@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import OrderedDict
+from dataclasses import replace
 
 from modelvet_hub.errors import CouldNotCheck, Denial, HubDenied, Unreachable
 from modelvet_hub.hub.client import MAX_TRIES
@@ -15,9 +15,6 @@ from modelvet_hub.trust.manifest import MANIFEST_NAME, SIGNATURE_NAME, missing_f
 from modelvet_hub.wording import quoted
 
 _MAX_UNSAFE_SHOWN = 10
-_MAX_RECENT_LISTINGS = 8
-# A commit never changes, and a loader asks for its files one call at a time.
-_recent_listings: OrderedDict[tuple[object, ...], Listing] = OrderedDict()
 
 
 def resolve(job: Job) -> None:
@@ -104,18 +101,13 @@ def _listing(job: Job, revision: str) -> Listing:
 
 def _hub_listing(job: Job, revision: str, tries: int) -> Listing:
     assert job.client and job.address
-    scope = (job.client.settings.endpoint, job.address.name, job.store and job.store.private)
-    if listing := _recent_listings.get((*scope, revision)):
-        return listing
+    known = None if job.force else job.saved
+    if is_hex_id(revision) and known and (saved := known.get(revision)):
+        return saved.listing
     resolved = resolve_revision(job.client, job.address, revision, tries)
-    listing = _recent_listings.get((*scope, resolved.commit))
-    if listing is None:
-        listing = list_files(job.client, job.address, resolved, _named(job))
-    if job.store and not listing.partial:
-        _recent_listings[*scope, resolved.commit] = listing
-        if len(_recent_listings) > _MAX_RECENT_LISTINGS:
-            _recent_listings.popitem(last=False)
-    return listing
+    if known and (saved := known.get(str(resolved.commit))):
+        return replace(resolved, entries=saved.listing.entries)
+    return list_files(job.client, job.address, resolved, _named(job))
 
 
 def _named(job: Job) -> list[str]:
@@ -156,7 +148,8 @@ def _stand_in(job: Job, revision: str) -> Listing | None:
         return None
     if job.locked or (job.selection.names_only and listing.paths >= set(job.selection.names)):
         return listing
-    whole = listing.paths.union(job.store.expected(listing.commit) or ())
+    saved = job.saved and job.saved.get(listing.commit)
+    whole = listing.paths.union(saved.listing.paths - saved.skipped if saved else ())
     return listing if listing.paths.issuperset(job.selection.choose(whole)) else None
 
 

@@ -114,8 +114,8 @@ def publish(job: Job, downloads: Sequence[Download]) -> None:
         delivered = {item.entry.path: item.entry for item in job.deliverable()}
         for entry in delivered.values():
             store.expose(commit, entry)
-        if not job.listing.partial:
-            store.expect(commit, job.listing.paths, job.items.keys() - delivered)
+        if job.saved and not job.listing.partial:
+            job.saved.save(job.listing, skipped=job.items.keys() - delivered)
         store.finish(str(job.report.revision), commit)
         store.sweep(str(entry.etag) for entry in delivered.values())
     job.report.hashed = all(item.entry.etag for item in job.deliverable())

@@ -78,6 +78,12 @@ def waives_by_digest(policy: Policy) -> bool:
     return any(waiver.sha256 for waiver in policy._waivers)
 
 
+def may_pass(policy: Policy, family: str) -> bool:
+    """Whether the policy says anything about a family of rules, such as `pickle`."""
+    mentioned = (*policy.allow, *policy.severities, *(waiver.rule for waiver in policy._waivers))
+    return any(rule.startswith(f"{family}.") for rule in mentioned)
+
+
 def judge(policy: Policy, finding: Finding, repo: str | None, sha256: str | None) -> Finding:
     """The finding with its severity. A waived one becomes a note that carries the reason."""
     rules = (finding.rule, _ALSO_WAIVED_BY.get(finding.rule, finding.rule))

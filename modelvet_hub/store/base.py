@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-import json
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from modelvet_hub.digests import Digests
 from modelvet_hub.listing import Entry, Listing
 from modelvet_hub.store import staging
-from modelvet_hub.store.disk import write_atomically
 from modelvet_hub.store.receipts import Receipts
-
-_EXPECTED_VERSION = 1
 
 
 class Store(ABC):
@@ -77,25 +73,3 @@ class Store(ABC):
         with suppress(OSError):
             self.staging.rmdir()
             self.private.rmdir()
-
-    def expected(self, commit: str) -> list[str] | None:
-        """The files that a whole pull of the commit delivers, if one was ever listed."""
-        with suppress(OSError, ValueError):
-            match json.loads(self._expected_file(commit).read_bytes()):
-                case {"version": version, "paths": list(paths)} if version == _EXPECTED_VERSION:
-                    return paths
-        return None
-
-    def expect(self, commit: str, listed: Collection[str], skipped: Collection[str]) -> None:
-        file = self._expected_file(commit)
-        if skipped or not file.exists():
-            earlier = self.expected(commit)
-            paths = sorted(set(listed if earlier is None else earlier).difference(skipped))
-            if paths != earlier:
-                with suppress(OSError):
-                    write_atomically(
-                        file, json.dumps({"version": _EXPECTED_VERSION, "paths": paths})
-                    )
-
-    def _expected_file(self, commit: str) -> Path:
-        return self.private / "expected" / f"{commit}.json"

@@ -134,7 +134,7 @@ def test_a_second_pull_fetches_nothing_unless_forced(hub, machine):
     first = machine.cli("pull", "org/m").stdout
     hub.log.clear()
     assert machine.cli("pull", "org/m").stdout == first
-    assert [request.kind for request in hub.log] == ["revision", "tree"]
+    assert [request.kind for request in hub.log] == ["revision"]
     assert machine.cli("pull", "org/m", "--force-download").stdout == first
     assert hub.bytes_sent() >= len(WEIGHTS)
 

@@ -2,9 +2,9 @@
 
 import re
 
+from modelvet_hub.checks.magic import HEAD_BYTES, PICKLE_PROTOCOL
 from modelvet_hub.checks.pickles.streams import Fetch, Malformed, OutOfSight, Stream, in_memory
 from modelvet_hub.checks.pickles.walker import Trace, walk_pickle
-from modelvet_hub.checks.signatures import HEAD_BYTES, PICKLE_PROTOCOL
 
 _TEXT = re.compile(rb"[\s!-~]*")
 _TORCH_MAGIC = 0x1950A86A20F9469CFC6C

@@ -4,7 +4,7 @@ import re
 import tarfile
 from dataclasses import dataclass
 
-from modelvet_hub.checks import signatures as sig
+from modelvet_hub.checks import magic
 from modelvet_hub.checks.base import Source
 from modelvet_hub.checks.pickles.allowed import ALLOWED
 from modelvet_hub.checks.pickles.arrays import trace_array
@@ -28,11 +28,11 @@ class Contents:
 
 def examine(name: str, head: bytes, source: Source, *, recognised: bool) -> Contents:
     """`recognised`: another check has taken the file for its format."""
-    suspect = sig.goes_to_unpickler(name)
+    suspect = magic.goes_to_unpickler(name)
     keras = False
-    if head.startswith(sig.ZIP_MAGIC):
+    if head.startswith(magic.ZIP_MAGIC):
         trace, keras = _in_zip(name, head, source, suspect=suspect)
-    elif head.startswith(sig.NPY_MAGIC):
+    elif head.startswith(magic.NPY_MAGIC):
         trace = Trace()
         trace = trace if trace_array(bounded(source), trace) else None
     else:
@@ -40,7 +40,7 @@ def examine(name: str, head: bytes, source: Source, *, recognised: bool) -> Cont
     if _is_torch_tar(head, suspect=suspect or trace is not None):
         trace = trace or Trace()
         trace.oddity = "is a tar archive, which PyTorch opens as its oldest pickle format"
-    if trace is None and not keras and sig.PICKLE_NAME.search(name):
+    if trace is None and not keras and magic.PICKLE_NAME.search(name):
         if recognised:  # torch.jit.load looks for a zip from the end, whatever comes before it
             trace, _ = _in_zip(name, b"", source, suspect=False)
         else:
@@ -50,7 +50,7 @@ def examine(name: str, head: bytes, source: Source, *, recognised: bool) -> Cont
 
 def _bare(head: bytes, source: Source, *, suspect: bool) -> Trace | None:
     fetch = bounded(source)
-    if not suspect and (sig.is_gguf(head) or sig.is_safetensors(head)):
+    if not suspect and (magic.is_gguf(head) or magic.is_safetensors(head)):
         # A header can double as opcodes that jump into the tensor data.
         return find_pickles(rationed(fetch, _WEIGHTS_RATION), source.size, suspect=True)
     return find_pickles(fetch, source.size, suspect=suspect)
@@ -83,7 +83,7 @@ def _in_zip(name: str, head: bytes, source: Source, *, suspect: bool) -> tuple[T
 
 def _compressed(head: bytes, source: Source, *, suspect: bool) -> Trace | None:
     """The methods that `joblib.load` recognises by content."""
-    match = sig.COMPRESSED.match(head)
+    match = magic.COMPRESSED.match(head)
     if match is None or match.lastgroup is None:
         return None
     if match.lastgroup in ("lz4", "old_joblib"):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import suppress
 
 from modelvet_hub.checks.base import Source
-from modelvet_hub.checks.signatures import HEAD_BYTES
+from modelvet_hub.checks.magic import HEAD_BYTES
 
 MAX_PICKLE_BYTES = 32 << 20
 MAX_FETCHES = 48

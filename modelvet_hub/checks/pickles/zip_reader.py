@@ -9,13 +9,13 @@ from itertools import pairwise
 from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile, ZipInfo
 
 from modelvet_hub.checks.base import Source
+from modelvet_hub.checks.magic import HEAD_BYTES
 from modelvet_hub.checks.pickles.streams import (
     MAX_PICKLE_BYTES,
     OutOfSight,
     bounded,
     too_large,
 )
-from modelvet_hub.checks.signatures import HEAD_BYTES
 from modelvet_hub.wording import quoted
 
 MAX_DIRECTORY_BYTES = 8 << 20

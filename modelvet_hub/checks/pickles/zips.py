@@ -4,12 +4,12 @@ import re
 from functools import partial
 from zipfile import ZipInfo
 
+from modelvet_hub.checks.magic import NPY_MAGIC, PICKLE_NAME, ZIP_MAGIC
 from modelvet_hub.checks.pickles.arrays import trace_array
 from modelvet_hub.checks.pickles.bare import trace_pickles
 from modelvet_hub.checks.pickles.streams import MAX_PICKLE_BYTES, in_memory, too_large
 from modelvet_hub.checks.pickles.walker import Trace
 from modelvet_hub.checks.pickles.zip_reader import Archive
-from modelvet_hub.checks.signatures import NPY_MAGIC, PICKLE_NAME, ZIP_MAGIC
 from modelvet_hub.wording import quoted
 
 MAX_PICKLE_MEMBERS = 4

@@ -41,6 +41,18 @@ _FIRST_OPCODE = re.compile(
 _SAFETENSORS = re.compile(rb'.{4}\0{4}[ \t\r\n]*\{[ \t\r\n]*"[^\0]{8}', re.DOTALL)
 
 
+def is_named_weights(name: str) -> bool:
+    return name.lower().endswith((".gguf", ".safetensors"))
+
+
+def code_format_by_name(name: str) -> str | None:
+    """The format that can run code, where the name alone promises one."""
+    name = name.lower()
+    if name.endswith(KERAS_SUFFIXES):
+        return "keras"
+    return "pickle" if PICKLE_NAME.search(name) else None
+
+
 def is_gguf(head: bytes) -> bool:
     # Text can start with the word, but has no NUL where the version is.
     return head.startswith(b"GGUF") and b"\0" in head[4:8]
