@@ -13,9 +13,10 @@ from urllib3.exceptions import HTTPError
 from modelvet_hub.errors import Denial, HubDenied
 from modelvet_hub.workers import check_cancelled
 
-CHUNK_BYTES = 1 << 20
+CHUNK_BYTES = 256 << 10
 SLOWEST_BYTES_PER_SECOND = 512
 _LONGEST_PACE_WINDOW = 15.0
+_GATHER_SECONDS = 0.1
 
 _NEEDS_TOKEN = "pass a token with access (`hf auth login`, HF_TOKEN or --token)"
 _DENIALS = {
@@ -87,25 +88,39 @@ def is_encoded(response: Response) -> bool:
 def body(response: Response, limit: int, timeout: float) -> Iterator[bytes]:
     """Up to `limit` bytes as they arrive. A body that only trickles is a failure."""
     window = min(timeout, _LONGEST_PACE_WINDOW)
-    decode = is_encoded(response)
     waited, arrived = 0.0, 0
     while limit > 0:
         started = time.monotonic()
-        try:
-            chunk = response.raw.read1(min(limit, CHUNK_BYTES), decode_content=decode)
-        except (HTTPError, OSError) as error:
-            raise Transient(f"the transfer broke off: {cause_in_words(error)}") from None
+        chunk, failure = _gather(response, min(limit, CHUNK_BYTES), started + _GATHER_SECONDS)
         check_cancelled()
-        if not chunk:
-            return
         waited += time.monotonic() - started
         arrived += len(chunk)
         limit -= len(chunk)
-        yield chunk
+        if chunk:
+            yield chunk
+        if failure:
+            raise Transient(f"the transfer broke off: {cause_in_words(failure)}")
+        if not chunk:
+            return
         if waited >= window and limit:
             if arrived < SLOWEST_BYTES_PER_SECOND * waited:
                 raise Transient("the transfer slowed to a trickle")
             waited, arrived = 0.0, 0
+
+
+def _gather(response: Response, most: int, deadline: float) -> tuple[bytes, Exception | None]:
+    """Join small reads, as TLS yields 16 KiB at a time. A plain `read` could block for ever."""
+    decode = is_encoded(response)
+    pieces, size, failure = [], 0, None
+    try:
+        while piece := response.raw.read1(most - size, decode_content=decode):
+            pieces.append(piece)
+            size += len(piece)
+            if size == most or time.monotonic() > deadline:
+                break
+    except (HTTPError, OSError) as error:
+        failure = error
+    return b"".join(pieces), failure
 
 
 def _is_system_error(error: BaseException) -> bool:
