@@ -35,6 +35,8 @@ def inspect_gguf(source: Source, profile: Profile) -> Inspection:
         findings += gguf_tokenizer.check_tokenizer(metadata)
         findings += gguf_templates.check_templates(metadata)
     shown = display_summary(summary)
+    if split and split.number:  # only the first shard names the quantisation; this would be a guess
+        shown.pop("quantisation", None)
     return Inspection("gguf", tuple(findings), shown, summary.tensor_names, split)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from rich import box
@@ -26,6 +26,7 @@ COLOURS: dict[Outcome | Severity, str] = {
     Severity.NOTE: "cyan",
 }
 _ROW_BYTES = 16
+_WIDEST_WHOLE_NAME = 44
 
 
 def plain(text: str, style: str = "") -> Text:
@@ -36,7 +37,8 @@ def labelled(label: str, text: str, style: str = "bold") -> Text:
     return Text.assemble((label, style), " ", visible(text), overflow="fold")
 
 
-def table(*headers: str, right: tuple[str, ...] = ()) -> Table:
+def table(*headers: str, names: Iterable[str], right: tuple[str, ...] = ()) -> Table:
+    """`names` fill the first column. Other columns wrap first, so that a name can be copied."""
     grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for header in headers:
         grid.add_column(
@@ -45,6 +47,8 @@ def table(*headers: str, right: tuple[str, ...] = ()) -> Table:
             overflow="fold",
             no_wrap=header in right or header == "Outcome",
         )
+    widest = max((plain(name).cell_len for name in names), default=0)
+    grid.columns[0].no_wrap = widest <= _WIDEST_WHOLE_NAME
     return grid
 
 

@@ -34,9 +34,9 @@ def _lines(repos: Sequence[RepoReport]) -> Iterator[str]:
     ordered = sorted(repos, key=lambda repo: list(_MARKS).index(repo.outcome))
     for repo in ordered:
         cells = (
-            _text(repo.label),
+            as_text(repo.label),
             f"{_MARKS[repo.outcome]} {repo.outcome}",
-            _text((repo.commit or "")[:7]),
+            as_text((repo.commit or "")[:7]),
             f"{len(repo.files):,}",
             human_size(sum(file.size for file in repo.files)),
             sentences.main_reason(repo),
@@ -44,7 +44,7 @@ def _lines(repos: Sequence[RepoReport]) -> Iterator[str]:
         yield f"| {' | '.join(cells)} |"
     for repo in ordered:
         if details := list(_details(repo)):
-            yield f"\n### {_text(repo.label)}\n"
+            yield f"\n### {as_text(repo.label)}\n"
             yield from details[:_MAX_LINES_PER_REPO]
             if len(details) > _MAX_LINES_PER_REPO:
                 yield f"- and {len(details) - _MAX_LINES_PER_REPO:,} more"
@@ -54,13 +54,13 @@ def _details(repo: RepoReport) -> Iterator[str]:
     blocking = [(file, finding) for file, finding in repo.all_findings() if finding.blocks]
     for file, finding in (*blocking, *sentences.remarks(repo)):
         advice = f" {sentences.next_step(finding)}" if finding.blocks else ""
-        text = _text(sentences.statement(file, finding) + advice)
+        text = as_text(sentences.statement(file, finding) + advice)
         yield f"- **{finding.severity}** `{sentences.rule_label(finding)}` {text}"
     for file, error in repo.all_errors():
-        yield f"- **error** {_text(f'{file.path}: {error}' if file else error)}"
+        yield f"- **error** {as_text(f'{file.path}: {error}' if file else error)}"
     if repo.signer:
-        yield f"- **signed** by {_text(repo.signer)}"
+        yield f"- **signed** by {as_text(repo.signer)}"
 
 
-def _text(text: str) -> str:
+def as_text(text: str) -> str:
     return html.escape(_ACTIVE.sub(r"\\\g<0>", visible(text)), quote=False)

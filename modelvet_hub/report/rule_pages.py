@@ -23,8 +23,7 @@ def find_rules(name: str) -> list[Rule]:
 
 
 def index() -> RenderableType:
-    rows = table("Rule", "Default", "What it means")
-    rows.columns[0].no_wrap = True
+    rows = table("Rule", "Default", "What it means", names=CATALOGUE)
     for rule in CATALOGUE.values():
         rows.add_row(
             plain(rule.id), plain(rule.severity, COLOURS[rule.severity]), plain(rule.title)

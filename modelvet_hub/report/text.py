@@ -76,7 +76,15 @@ def _heading(repo: RepoReport) -> Text:
 
 
 def _overview(repos: Sequence[RepoReport]) -> RenderableType:
-    rows = table("Repo", "Outcome", "Files", "Size", "Findings", right=("Files", "Size"))
+    rows = table(
+        "Repo",
+        "Outcome",
+        "Files",
+        "Size",
+        "Findings",
+        names=[repo.label for repo in repos],
+        right=("Files", "Size"),
+    )
     for repo in repos:
         rows.add_row(
             plain(repo.label),
@@ -92,8 +100,11 @@ def _files(repo: RepoReport) -> Iterator[RenderableType]:
     if not repo.files:
         return
     ranked = sorted(repo.files, key=lambda file: (not file.findings, -file.size))
-    rows = table("File", "Size", "Outcome", "Contents", right=("Size",))
-    for file in sorted(ranked[:MAX_FILE_ROWS], key=lambda file: file.path):
+    shown = sorted(ranked[:MAX_FILE_ROWS], key=lambda file: file.path)
+    rows = table(
+        "File", "Size", "Outcome", "Contents", names=[file.path for file in shown], right=("Size",)
+    )
+    for file in shown:
         kind = "" if file.format == "unknown" else file.format
         rows.add_row(
             plain(file.path),

@@ -1,0 +1,55 @@
+"""Build the sdist and the wheel, install as a user would, and pull with each install."""
+
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from testkit import models
+from testkit.hub import Hub
+from testkit.machine import Machine
+
+CHECKOUT = Path(__file__).resolve().parents[1]
+WEIGHTS = models.safetensors(5 << 20)
+TYPED = """
+import importlib.resources as resources
+assert all((resources.files(name) / "py.typed").is_file() for name in ("modelvet_hub", "modelvet_core"))
+"""
+
+
+def run(*command: object) -> None:
+    subprocess.run([str(part) for part in command], check=True, cwd=tempfile.gettempdir())
+
+
+def try_install(source: object, folder: Path, hub: Hub) -> None:
+    tools = folder / "venv/bin"
+    run(sys.executable, "-m", "venv", tools.parent)
+    run(tools / "pip", "install", "--quiet", "--disable-pip-version-check", source)
+    run(tools / "python", "-c", TYPED)
+    machine = Machine(folder, hub.endpoint)
+    good, bad = (
+        subprocess.run(
+            [tools / "modelvet-hub", "pull", repo],
+            env=machine.env,
+            cwd=machine.cwd,
+            capture_output=True,
+            text=True,
+        )
+        for repo in ("org/good", "org/bad")
+    )
+    if good.returncode or Path(good.stdout.strip(), "m.safetensors").read_bytes() != WEIGHTS:
+        raise SystemExit(f"The install from {source} did not deliver a model:\n{good.stderr}")
+    if bad.returncode != 1 or "code 545" not in bad.stderr:
+        raise SystemExit(f"The install from {source} did not refuse a model:\n{bad.stderr}")
+    print(f"Installed from {source}: one model delivered, one refused.")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch, Hub() as loopback:
+        loopback.add("org/good", {"m.safetensors": WEIGHTS, "chat_template.jinja": "{{ a }}"})
+        loopback.add("org/bad", {"m.safetensors": WEIGHTS[:-1]})
+        # `build` makes the wheel from the sdist, so this tries both.
+        run(sys.executable, "-m", "build", "--quiet", "--outdir", scratch, CHECKOUT)
+        (wheel,) = Path(scratch).glob("*.whl")
+        try_install(wheel, Path(scratch, "wheel"), loopback)
+        try_install(f"git+{CHECKOUT.as_uri()}", Path(scratch, "git"), loopback)
