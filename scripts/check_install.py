@@ -13,7 +13,8 @@ CHECKOUT = Path(__file__).resolve().parents[1]
 WEIGHTS = models.safetensors(5 << 20)
 TYPED = """
 import importlib.resources as resources
-assert all((resources.files(name) / "py.typed").is_file() for name in ("modelvet_hub", "modelvet_core"))
+for name in ("modelvet_hub", "modelvet_core"):
+    assert (resources.files(name) / "py.typed").is_file()
 """
 
 

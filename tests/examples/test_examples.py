@@ -44,7 +44,7 @@ def test_the_notebook(machine):
 
 @pytest.fixture
 def run_job(hub, machine):
-    """Runs a CI job's own commands on the example list and policy, with the names served locally."""
+    """Runs a CI job's own commands on the example list and policy, against the loopback Hub."""
     for name in LISTED:
         hub.add(name, {"model.safetensors": models.safetensors()})
     for name in ("models.txt", "policy.toml"):
