@@ -180,12 +180,13 @@ def test_names_cannot_act_on_a_terminal_or_on_the_sentence():
     assert r"'\x1b[2J\u202e{a}'" in found.message
 
 
-def test_the_summary():
-    metadata = {"general.architecture": "llama", **models.split_keys(1, 3, 9)}
+@pytest.mark.parametrize(("shard", "quantisation"), [(0, {"quantisation": "F32"}), (1, {})])
+def test_the_summary(shard, quantisation):
+    metadata = {"general.architecture": "llama", **models.split_keys(shard, 3, 9)}
     inspection = inspect_gguf(MemorySource(models.gguf(metadata, {"t": (4, 5)})), DEFAULT)
-    expected = {"architecture": "llama", "quantisation": "F32", "parameters": 20, "tensors": 1}
+    expected = {"architecture": "llama", **quantisation, "parameters": 20, "tensors": 1}
     assert inspection.summary == expected
-    assert (inspection.tensor_names, inspection.split) == (("t",), Split(1, 3, 9))
+    assert (inspection.tensor_names, inspection.split) == (("t",), Split(shard, 3, 9))
 
 
 @pytest.mark.parametrize(
