@@ -16,6 +16,10 @@ class Unreachable(CouldNotCheck):
     """The Hub did not answer, or may not be asked, and nothing on disk stands in for it."""
 
 
+class Incomplete(CouldNotCheck):
+    """What is on disk passed, but is known to be only part of what was asked for."""
+
+
 class Denial(Enum):
     NO_REPO = auto()
     NO_REVISION = auto()

@@ -10,9 +10,12 @@ from modelvet_hub.pipeline.decide import decide
 from modelvet_hub.pipeline.inspect import inspect
 from modelvet_hub.pipeline.job import Job
 from modelvet_hub.pipeline.provenance import check_signature
-from modelvet_hub.pipeline.resolve import resolve, select
+from modelvet_hub.pipeline.publish import publish
+from modelvet_hub.pipeline.resolve import resolve
+from modelvet_hub.pipeline.select import select
 from modelvet_hub.pipeline.skipping import skip_by_name
-from modelvet_hub.pipeline.transfer import Stopped, confirm, publish, staging, transfer
+from modelvet_hub.pipeline.stored import require_whole
+from modelvet_hub.pipeline.transfer import Stopped, confirm, staging, transfer
 from modelvet_hub.result import Outcome
 
 
@@ -25,6 +28,7 @@ def vet(job: Job) -> None:
                 return
         inspect(job)
         decide(job)
+        require_whole(job)
 
 
 def deliver(job: Job) -> None:

@@ -42,6 +42,7 @@ class Listing:
     partial: bool = False  # the repo may hold files that are not listed
     on_disk: bool = False
     gated: bool = False
+    absent: frozenset[str] | None = None  # on disk: the commit's other files, if they are known
 
     @cached_property
     def paths(self) -> frozenset[str]:
@@ -67,6 +68,11 @@ def is_hex_id(value: object) -> bool:
     return isinstance(value, str) and _HEX_ID.fullmatch(value) is not None
 
 
+def is_client_record(path: str) -> bool:
+    """Whether a path lies where the Hub client keeps its records of a local folder."""
+    return "/.cache/huggingface/" in f"/{path.lower()}/".replace("\\", "/")
+
+
 def path_fault(path: str) -> str | None:
     """Why a relative path could leave its folder or overwrite bookkeeping, on any system."""
     if re.search("[\0\ud800-\udfff]", path):
@@ -76,7 +82,7 @@ def path_fault(path: str) -> str | None:
         return "is absolute"
     if {"", ".", ".."}.intersection(parts):
         return "has an empty, '.' or '..' part"
-    if ".git" in parts or "/.cache/huggingface/" in f"/{'/'.join(parts)}/":
+    if ".git" in parts or is_client_record(path):
         return "lies in a folder that git or the Hub client keeps for itself"
     if len(path.encode()) > MAX_PATH_BYTES or any(
         len(name.encode()) > MAX_NAME_BYTES for name in path.split("/")

@@ -208,6 +208,8 @@ class Hub:
             return _json([entry for entry in entries if entry["path"] in request.form["paths"]])
         prefix = f"{folder}/" if folder else ""
         entries = [entry for entry in entries if entry["path"].startswith(prefix)]
+        if folder and not entries:
+            return _error(404, "EntryNotFound")
         if query.get("recursive", "").lower() != "true":
             entries = [entry for entry in entries if "/" not in entry["path"][len(prefix) :]]
         start = int(query.get("cursor", 0))

@@ -17,7 +17,7 @@ from modelvet_hub.policy.loading import PolicyArgument
 from modelvet_hub.policy.policy import Policy
 from modelvet_hub.repo_list import Target, gather
 from modelvet_hub.report.model import Report
-from modelvet_hub.result import Outcome, RepoReport
+from modelvet_hub.result import RepoReport
 from modelvet_hub.selection import Selection
 from modelvet_hub.store.audit_memory import AuditMemory
 from modelvet_hub.store.disk import write_atomically
@@ -103,7 +103,9 @@ def lock_targets(
 ) -> Report:
     earlier = read_lock(path) if path.exists() else Lock()
     report = audit_targets(targets, settings, policy, observer, jobs, all_sha256=True)
-    if passed := [repo for repo in report.repos if repo.outcome is Outcome.ACCEPTED]:
-        write_atomically(path, earlier.updated(passed).to_text())
-    observer.notice(f"Locked {len(passed):,} of {counted(len(targets), 'repo')} in {path}.")
+    lock = earlier.updated(report.repos)
+    if lock != earlier:
+        write_atomically(path, lock.to_text())
+    state = "now pins" if lock != earlier else "is unchanged, and pins"
+    observer.notice(f"{path} {state} {counted(len(lock.repos), 'repo')}.")
     return report

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import os
 import posixpath
 from collections.abc import Iterable, Mapping
@@ -13,7 +12,7 @@ from huggingface_hub import file_download
 from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
 
 from modelvet_hub.address import Address
-from modelvet_hub.api.library_errors import library_error
+from modelvet_hub.api.library_errors import library_error, library_returns_part
 from modelvet_hub.api.pulling import Folder, delivered_path, pull
 from modelvet_hub.api.setup import PolicyFlags
 from modelvet_hub.api.tqdm_progress import TqdmObserver
@@ -154,20 +153,13 @@ def _download(
         )
     if job.refused:
         raise ModelRejectedError(Report([job.report]))
-    if job.report.outcome is not Outcome.ACCEPTED:
+    if job.report.outcome is not Outcome.ACCEPTED and not library_returns_part(job):
         if not dry_run:
             _note_absence(job)
         raise library_error(job) from None
     for notice in notices(job.report):
         observer.notice(notice)
     return job
-
-
-ARGUMENTS = frozenset(
-    name
-    for function in (safe_hf_hub_download, safe_snapshot_download, _download)
-    for name in inspect.signature(function).parameters
-)
 
 
 def _note_absence(job: Job) -> None:

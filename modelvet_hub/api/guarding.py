@@ -11,8 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from modelvet_hub.api import download
-from modelvet_hub.api.hooks import Hooks, find_hooks
+from modelvet_hub.api.hooks import Hooks, find_hooks, folder_of_interest
 from modelvet_hub.api.setup import PolicyFlags
 from modelvet_hub.observer import Observer, logger
 from modelvet_hub.policy.loading import PolicyArgument
@@ -43,7 +42,7 @@ class _Guard(AbstractContextManager[None]):
         global _hooks
         with _lock:
             if _hooks is None:
-                _hooks = find_hooks(download.ARGUMENTS)
+                _hooks = find_hooks()
                 logger.addFilter(_once)
             if self not in _active:
                 _active.append(self)
@@ -67,9 +66,24 @@ class _Guard(AbstractContextManager[None]):
 
 def _install(hooks: Hooks, policy: Policy) -> None:
     for hook in (hooks.to_cache, hooks.to_local_dir):
-        hook.install(partial(download.safe_hf_hub_download, policy=policy))
-    hooks.snapshot.install(partial(download.safe_snapshot_download, policy=policy))
+        hook.install(partial(_file, policy))
+    hooks.snapshot.install(partial(_snapshot, policy))
     hooks.cache_lookup.install(partial(_look_up, hooks.cache_lookup.original, policy))
+
+
+# The drop-ins are imported late: they load huggingface_hub, which then fixes its settings.
+def _file(policy: Policy, **arguments: Any) -> Any:
+    from modelvet_hub.api.download import safe_hf_hub_download
+
+    return safe_hf_hub_download(**arguments, policy=policy)
+
+
+def _snapshot(policy: Policy, repo_id: str, **arguments: Any) -> Any:
+    from modelvet_hub.api.download import safe_snapshot_download
+
+    if folder := folder_of_interest():
+        arguments["allow_patterns"] = folder
+    return safe_snapshot_download(repo_id, **arguments, policy=policy)
 
 
 def _look_up(original: Callable[..., Any], policy: Policy, *args: Any, **kwargs: Any) -> Any:
@@ -80,15 +94,16 @@ def _look_up(original: Callable[..., Any], policy: Policy, *args: Any, **kwargs:
     # The commit that was found, whatever the ref says by now.
     depth = len(Path(arguments["filename"]).parts)
     arguments["revision"] = Path(found).parents[depth - 1].name
-    check = partial(download.safe_hf_hub_download, **arguments, policy=policy)
     try:
         # A cache that another client filled may lack the repo's signature.
-        check(local_files_only=not uses_signatures(policy))
+        _file(policy, **arguments, local_files_only=not uses_signatures(policy))
     except ModelRejectedError as error:
         rules = {finding.rule for _, finding in error.report.repos[0].all_findings()}
-        if "transfer.digest-mismatch" not in rules:
-            raise
-        check()  # a damaged copy is fetched afresh
+        if "transfer.digest-mismatch" in rules:
+            return (
+                None  # a damaged copy is no hit; the download that follows replaces or refuses it
+            )
+        raise
     return found
 
 

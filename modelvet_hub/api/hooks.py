@@ -6,21 +6,35 @@ Each is reached on every call, however and whenever the public function was impo
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import wraps
 from importlib import import_module
+from importlib.metadata import version
+from itertools import islice
+from traceback import walk_stack
 from typing import Any
 
-import huggingface_hub
-
 from modelvet_hub.errors import CouldNotCheck
+
+# The arguments that the drop-ins know. A hook with any other might be misunderstood.
+ARGUMENTS = frozenset(
+    {
+        *("repo_id", "filename", "subfolder", "repo_type", "revision"),
+        *("allow_patterns", "ignore_patterns", "cache_dir", "local_dir"),
+        *("force_download", "local_files_only", "dry_run", "max_workers", "tqdm_class"),
+        *("token", "endpoint", "headers", "proxies", "etag_timeout"),
+        *("library_name", "library_version", "user_agent"),
+        *("use_auth_token", "resume_download", "force_filename", "local_dir_use_symlinks"),
+    }
+)
+_FRAMES_TO_CALLER = 10
 
 
 class HookError(CouldNotCheck, RuntimeError):
     def __init__(self, problem: str) -> None:
         super().__init__(
-            f"Cannot guard huggingface_hub {huggingface_hub.__version__}: {problem}. Nothing is "
+            f"Cannot guard huggingface_hub {version('huggingface_hub')}: {problem}. Nothing is "
             "guarded. Upgrade modelvet-hub, or install an earlier huggingface_hub."
         )
 
@@ -47,8 +61,8 @@ class Hooks:
     cache_lookup: Hook  # transformers reads a warm cache through this, with no download call
 
 
-def find_hooks(understood: Collection[str]) -> Hooks:
-    """Raises HookError unless every hook is there and takes only `understood` arguments."""
+def find_hooks() -> Hooks:
+    """Raises HookError unless every hook is there and takes only known arguments."""
     hooks = Hooks(
         _module_function("file_download", "_hf_hub_download_to_cache_dir"),
         _module_function("file_download", "_hf_hub_download_to_local_dir"),
@@ -56,9 +70,22 @@ def find_hooks(understood: Collection[str]) -> Hooks:
         _decorated_body("file_download", "try_to_load_from_cache"),
     )
     for hook in vars(hooks).values():
-        if unknown := set(inspect.signature(hook.original).parameters).difference(understood):
+        if unknown := set(inspect.signature(hook.original).parameters) - ARGUMENTS:
             raise HookError(f"{hook.original.__name__} has new arguments {sorted(unknown)}")
     return hooks
+
+
+def folder_of_interest() -> str | None:
+    """The one folder that the caller of `snapshot_download` will look at, if that is known.
+
+    transformers asks for the whole snapshot only to list a tokenizer's extra templates. Judging
+    all of it would refuse a tokenizer over weights that it never loads.
+    """
+    for frame, _ in islice(walk_stack(inspect.currentframe()), _FRAMES_TO_CALLER):
+        caller = frame.f_globals.get("__name__"), frame.f_code.co_name
+        if caller == ("transformers.utils.hub", "list_repo_templates"):
+            return "additional_chat_templates/"
+    return None
 
 
 def _module_function(module_name: str, name: str) -> Hook:

@@ -7,7 +7,8 @@ from typing import Any
 import requests
 from huggingface_hub import errors
 
-from modelvet_hub.errors import CouldNotCheck, Denial, HubDenied
+from modelvet_hub.api.pulling import delivered_path
+from modelvet_hub.errors import CouldNotCheck, Denial, HubDenied, Incomplete
 from modelvet_hub.pipeline.job import Job
 from modelvet_hub.wording import visible
 
@@ -33,7 +34,21 @@ def library_error(job: Job) -> Exception:
         kind: Any = getattr(errors, _CLASS_NAMES[failure.denial], errors.EntryNotFoundError)
         error: Exception = kind(message, response=_response(failure))
         return error
+    if isinstance(failure, Incomplete) and hasattr(errors, "IncompleteSnapshotError"):
+        return errors.IncompleteSnapshotError(message, snapshot_path=delivered_path(job))
+    if job.listing.entries and not isinstance(failure, Incomplete):
+        # The file is known to exist, and loaders take "not found" as leave to do without it.
+        return ConnectionError(message)
     return errors.LocalEntryNotFoundError(message)
+
+
+def library_returns_part(job: Job) -> bool:
+    """Offline, it calls a snapshot incomplete only from 1.22, and only if it once fetched one."""
+    assert job.client and job.store
+    if not isinstance(job.failure, Incomplete) or not job.client.settings.offline:
+        return False
+    saved = job.store.saved.get(job.listing.commit)
+    return not (hasattr(errors, "IncompleteSnapshotError") and saved and saved.as_snapshot)
 
 
 def _response(denied: HubDenied) -> requests.Response:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from pathlib import Path
 
 from modelvet_hub import gate
 from modelvet_hub.address import Address
@@ -15,8 +14,8 @@ from modelvet_hub.policy.policy import Policy
 from modelvet_hub.result import RepoReport
 from modelvet_hub.selection import Selection
 from modelvet_hub.store.cache import CacheStore, cache_root
+from modelvet_hub.store.disk import expanded
 from modelvet_hub.store.local_dir import LocalDirStore
-from modelvet_hub.store.saved_listings import SavedListings
 from modelvet_hub.trust.lockfile import Lock
 
 Folder = str | os.PathLike[str] | None
@@ -37,9 +36,14 @@ def pull(
     dry_run: bool = False,
     may_select_nothing: bool = False,
 ) -> Job:
-    cache = CacheStore(cache_root(cache_dir), address)
-    store = cache if local_dir is None else LocalDirStore(_folder(local_dir), cache)
     client = Client(settings, observer, max_workers)
+    source = f"{client.public_endpoint}/{address.name}"
+    cache = CacheStore(cache_root(cache_dir), address, source)
+    store = (
+        LocalDirStore(expanded(local_dir).resolve(), cache, source)
+        if local_dir is not None
+        else cache
+    )
     job = Job(
         report=RepoReport(address.name),
         policy=policy,
@@ -48,7 +52,6 @@ def pull(
         selection=selection,
         client=client,
         store=store,
-        saved=SavedListings(store.private / "listings", f"{client.public_endpoint}/{address.name}"),
         lock=lock,
         workers=client.connections,
         force=force,
@@ -60,11 +63,7 @@ def pull(
 
 def delivered_path(job: Job) -> str:
     """As with `hf download`: the file if just one was named, and otherwise the folder."""
-    assert job.report.path
-    names = job.selection.names
+    assert job.store
+    folder, names = job.store.folder(job.listing.commit), job.selection.names
     one_file = job.selection.names_only and len(names) == 1 and names[0] in job.items
-    return str(Path(job.report.path, names[0])) if one_file else job.report.path
-
-
-def _folder(path: str | os.PathLike[str]) -> Path:
-    return Path(path).expanduser().resolve()
+    return str(folder / names[0] if one_file else folder)

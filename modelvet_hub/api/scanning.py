@@ -9,7 +9,7 @@ from pathlib import Path
 
 from modelvet_hub import gate
 from modelvet_hub.api.setup import PolicyFlags
-from modelvet_hub.errors import describe
+from modelvet_hub.errors import CouldNotCheck, describe
 from modelvet_hub.observer import Observer
 from modelvet_hub.pipeline.job import Job
 from modelvet_hub.policy.loading import PolicyArgument
@@ -18,7 +18,8 @@ from modelvet_hub.report.model import Report
 from modelvet_hub.result import RepoReport
 from modelvet_hub.selection import Selection
 from modelvet_hub.store.cache import cache_root
-from modelvet_hub.store.on_disk import Place, places_in, places_in_cache
+from modelvet_hub.store.disk import expanded
+from modelvet_hub.store.on_disk import Place, places_in
 
 _WORKERS = 4
 PathArgument = str | os.PathLike[str]
@@ -35,7 +36,7 @@ def scan(
     Only headers are read, unless `hash` asks to compare cached blobs with their names too.
     """
     given = [paths] if isinstance(paths, str | os.PathLike) else paths
-    listed = None if given is None else [Path(path).expanduser() for path in given]
+    listed = None if given is None else [expanded(path) for path in given]
     return scan_paths(listed, PolicyFlags(policy), Observer(), hash)
 
 
@@ -49,11 +50,10 @@ def scan_paths(
     reports: list[RepoReport] = []
     for root in roots:
         try:
-            if paths is None:
-                places = list(places_in_cache(root)) if root.exists() else []
-            else:
-                places = list(places_in(root))
-        except OSError as error:
+            places = [] if paths is None and not root.exists() else list(places_in(root))
+            if not places and paths is not None:
+                raise CouldNotCheck("The folder holds no files to check.")
+        except (OSError, CouldNotCheck) as error:
             reports.append(RepoReport(str(root), error=describe(error)))
             continue
         if not places:

@@ -33,15 +33,6 @@ from modelvet_hub.wording import quoted
 _STRUCTURE_ONLY = Policy(allow=[rule.id for rule in CATALOGUE.values() if rule.waivable])
 
 
-class _Content(Place):
-    """A folder without its earlier signature, which is about to be replaced."""
-
-    def listing(self) -> Listing:
-        listing = list_folder(self.path)
-        entries = {path: e for path, e in listing.entries.items() if not needs_no_signature(path)}
-        return replace(listing, entries=entries)
-
-
 def repo_to_sign(text: str) -> str:
     address = parse_address(text)
     if address.revision or address.quant or address.path:
@@ -67,10 +58,17 @@ def sign_folder(folder: Path, repo: str, key: SecretKey | None, observer: Observ
     return manifest
 
 
+def _content(folder: Path) -> Listing:
+    """A folder without its earlier signature, which is about to be replaced."""
+    listing = list_folder(folder)
+    entries = {path: e for path, e in listing.entries.items() if not needs_no_signature(path)}
+    return replace(listing, entries=entries)
+
+
 def _check_names(folder: Path, key: SecretKey | None) -> None:
     if not folder.is_dir():
         raise UsageError(f"{folder} is not a folder.")
-    entries = _Content(folder).listing().entries
+    entries = _content(folder).entries
     if not entries:
         raise UsageError(f"{folder} holds no file to sign.")
     for path, entry in entries.items():
@@ -88,7 +86,7 @@ def _checked_files(folder: Path, observer: Observer) -> dict[str, Pin]:
         report=report,
         policy=_STRUCTURE_ONLY,
         observer=observer,
-        place=_Content(folder),
+        place=Place(folder, listed=_content(folder)),
         all_sha256=True,
     )
     gate.vet(job)

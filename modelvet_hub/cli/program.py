@@ -6,8 +6,9 @@ import runpy
 import sys
 from importlib.util import find_spec
 from pathlib import Path
+from traceback import walk_tb
 
-from modelvet_hub.cli.terminal import stderr
+from modelvet_hub.cli.terminal import show_error, stderr
 from modelvet_hub.errors import UsageError
 from modelvet_hub.report import text
 from modelvet_hub.report.model import ModelRejectedError
@@ -30,8 +31,12 @@ def run_program(command: list[str], is_module: bool) -> None:
         if is_module:
             runpy.run_module(command[0], run_name="__main__", alter_sys=True)
         else:
-            runpy.run_path(command[0], run_name="__main__")
+            runpy.run_path(str(Path(command[0]).absolute()), run_name="__main__")
     except Exception as error:
+        frames = [frame.f_globals.get("__name__") for frame, _ in walk_tb(error.__traceback__)]
+        if isinstance(error, ImportError) and set(frames) <= {__name__, "runpy"}:
+            show_error(f"{error}.")  # the program was not found, so none of it ran
+            sys.exit(2)
         refusal = _refusal_behind(error)
         if refusal is None:
             raise

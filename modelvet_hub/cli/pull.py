@@ -1,7 +1,6 @@
 import os
 import sys
 from enum import StrEnum
-from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Exit, Option
@@ -34,9 +33,9 @@ def pull(
     ] = None,
     include: Annotated[list[str] | None, Option(metavar="GLOB", help="Take these files.")] = None,
     exclude: Annotated[list[str] | None, Option(metavar="GLOB", help="Leave these out.")] = None,
-    cache_dir: Annotated[Path | None, Option(metavar="DIR", help="The Hub cache to use.")] = None,
+    cache_dir: Annotated[str | None, Option(metavar="DIR", help="The Hub cache to use.")] = None,
     local_dir: Annotated[
-        Path | None, Option(metavar="DIR", help="Deliver to this folder, not the cache.")
+        str | None, Option(metavar="DIR", help="Deliver to this folder, not the cache.")
     ] = None,
     token: options.Token = None,
     force_download: Annotated[
@@ -52,6 +51,7 @@ def pull(
     form: Annotated[
         PullFormat, Option("--format", case_sensitive=False, help="The report's form.")
     ] = PullFormat.text,
+    as_json: Annotated[bool, Option("--json", help="The same as --format json.")] = False,
     policy: options.PolicyFile = None,
     allow: options.Allow = None,
     strict: options.Strict = False,
@@ -82,15 +82,15 @@ def pull(
             flags.settle(observer),
             observer,
             cache_dir=cache_dir,
-            local_dir=local_dir,
+            local_dir=local_dir or None,
             lock=lock_if_asked(locked, lockfile),
             max_workers=max_workers,
             force=force_download,
             dry_run=dry_run,
         )
     code = finish.EXIT_CODES[job.report.outcome]
-    if form is PullFormat.json:
-        finish.write_bytes(finish.serialised(Report([job.report]), form))
+    if as_json or form is PullFormat.json:
+        finish.write_bytes(finish.serialised(Report([job.report]), "json"))
         raise Exit(code)
     if code or dry_run or not quiet:
         console = terminal.stdout() if dry_run and not code else terminal.stderr()

@@ -33,12 +33,12 @@ def run(
     require_signature: options.RequireSignature = False,
 ) -> None:
     """Run an unchanged Python program with its Hub downloads going through the gate."""
-    from modelvet_hub.api.guarding import guard
     from modelvet_hub.api.setup import PolicyFlags
+    from modelvet_hub.cli.late_guard import guard_on_import
     from modelvet_hub.cli.program import require_program, run_program
     from modelvet_hub.observer import Observer
 
     require_program(command[0], module)
     flags = PolicyFlags(policy, allow or (), strict, trusted_keys, require_signature)
-    guard(flags.settle(Observer()))
+    guard_on_import(flags.settle(Observer()))
     raise Handover(partial(run_program, command, module))

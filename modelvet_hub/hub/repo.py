@@ -36,22 +36,22 @@ def resolve_revision(
 
 
 def list_files(
-    client: Client, address: Address, resolved: Listing, named: Sequence[str] = ()
+    client: Client, address: Address, resolved: Listing, named: Sequence[str], known_large: bool
 ) -> Listing:
     """Every file at a commit; in a very large repo, only the `named` ones, if there are any."""
     commit = str(resolved.commit)
     tree = _api_url(client, address, "tree", commit)
     url = f"{tree}?recursive=true&expand=false"
     entries: dict[str, Entry] = {}
-    for page in range(1, MAX_PAGES + 1):
-        items, next_page = client.json(url)
-        _add(entries, items)
-        if next_page is None:
-            return replace(resolved, entries=entries)
-        if named and page == PAGES_FOR_NAMED_FILES:
+    for pages_read in range(MAX_PAGES):
+        if named and pages_read == (0 if known_large else PAGES_FOR_NAMED_FILES):
             found, any_folder = _describe(client, address, commit, named)
             if not any_folder:
                 return replace(resolved, entries=found, partial=True)
+        items, next_page = client.json(url)
+        _add(entries, items)
+        if next_page is None:
+            return replace(resolved, entries=entries, partial=False)
         # Mirrors pass on links to the real Hub, so only the cursor is taken from the link.
         url = f"{tree}?{_query(next_page)}"
     raise CouldNotCheck(f"The repo's listing runs past the limit of {MAX_PAGES} pages.")

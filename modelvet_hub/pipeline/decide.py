@@ -21,7 +21,8 @@ def decide(job: Job) -> None:
     inspected = {item.entry.path: item.inspection for item in kept if item.inspection}
     # A partial listing lacks what was never asked for; a whole pull from it must still be whole.
     complete = not job.listing.partial or not job.selection.names_only
-    job.add(check_repo(RepoView(inspected, job.listing.paths, complete)))
+    listed = job.listing.paths | job.listing.absent if job.listing.absent else job.listing.paths
+    job.add(check_repo(RepoView(inspected, listed, complete)))
     job.add_to_repo(size_findings(job.policy, sum(item.entry.size for item in kept)))
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 
 from modelvet_hub.digests import Digests, Hasher
 from modelvet_hub.errors import WrongBytes
@@ -17,6 +18,12 @@ from modelvet_hub.store.staging import Range, StagedFile
 SMALLEST_PART_BYTES = 4 << 20
 LARGEST_PART_BYTES = 32 << 20  # what one connection loses to `kill -9`
 _PARTS_PER_CONNECTION = 4
+_TWO_ANSWERS = "The server sent one set of bytes to be inspected and another to be kept."
+
+
+def require_inspected(item: Item, file: Path) -> None:
+    if not all(span.is_in(partial(read_range, file)) for span in item.spans):
+        raise WrongBytes(_TWO_ANSWERS)
 
 
 class Download:
@@ -94,15 +101,11 @@ class Download:
             )
             self.hash_what_is_ready()
         digests = self._hasher.result()
-        staged = partial(read_range, self.staged.path)
         for item in self.items:
             sha256 = matching(item.entry, digests)
-            if item.report.sha256 not in (None, sha256) or not all(
-                span.is_in(staged) for span in item.spans
-            ):
-                raise WrongBytes(
-                    "The server sent one set of bytes to be inspected and another to be kept."
-                )
+            if item.report.sha256 not in (None, sha256):
+                raise WrongBytes(_TWO_ANSWERS)
+            require_inspected(item, self.staged.path)
         self.digests = digests
 
     def _begin(self, written: list[Range]) -> None:

@@ -75,4 +75,5 @@ def _read_header(job: Job, item: Item) -> None:
         profile = STRICT if job.policy.profile == "strict" else DEFAULT
         item.inspection = inspect_file(entry.name, reader, profile)
     finally:
-        item.report.bytes_read += sum(span.end - span.start for span in item.spans)
+        shown = sum(span.end - span.start for span in item.spans)
+        item.report.bytes_read = max(item.report.bytes_read, shown)

@@ -21,7 +21,6 @@ from modelvet_hub.selection import Selection
 from modelvet_hub.store.audit_memory import AuditMemory
 from modelvet_hub.store.base import Store
 from modelvet_hub.store.on_disk import Place
-from modelvet_hub.store.saved_listings import SavedListings
 from modelvet_hub.trust.lockfile import Lock, LockedRepo
 from modelvet_hub.trust.manifest import Manifest
 
@@ -44,7 +43,7 @@ class Item:
 
 @dataclass(kw_only=True)
 class Job:
-    """A pull has `client`, `store` and `saved`; an audit `client` and `memory`; a scan `place`."""
+    """A pull has `client` and `store`; an audit `client` and `memory`; a scan `place`."""
 
     report: RepoReport
     policy: Policy
@@ -53,7 +52,6 @@ class Job:
     selection: Selection = field(default_factory=Selection)
     client: Client | None = None
     store: Store | None = None
-    saved: SavedListings | None = None
     memory: AuditMemory | None = None
     place: Place | None = None
     lock: Lock | None = None
@@ -81,7 +79,7 @@ class Job:
 
     def add(self, findings: Iterable[Located]) -> None:
         """Judge findings and file them. One about a file that is not selected goes to the repo."""
-        name = self.address.name if self.address else self.report.repo
+        name = self.signed.repo if self.signed else self.report.repo
         for path, finding in findings:
             file = self.items[path].report if path in self.items else None
             judged = judge(self.policy, finding, name, file.sha256 if file else None)

@@ -28,13 +28,15 @@ def locate(job: Job, item: Item) -> None:
             learn_sha256(item)
     else:
         assert job.client and job.address and job.listing.commit
-        url = file_url(job.client, job.address, job.listing.commit, entry.path)
+        commit = job.listing.commit
+        url = file_url(job.client, job.address, commit, entry.path)
         item.remote = RemoteFile(job.client, url, entry)
         if entry.etag is None:
-            item.entry = entry = replace(entry, etag=item.remote.ask_etag())
+            filed = job.store and not job.force and job.store.filed_etag(commit, entry.path)
+            item.entry = entry = replace(entry, etag=filed or item.remote.ask_etag())
         if entry.lfs:
             item.report.sha256 = entry.etag
-        if job.store and not job.force and (found := job.store.find(job.listing.commit, entry)):
+        if job.store and not job.force and (found := job.store.find(commit, entry)):
             item.copy, item.report.sha256 = found[0], found[1].sha256
             item.report.local_path = str(item.copy)
 

@@ -1,4 +1,4 @@
-"""Steps 1 and 2: one commit, its files, and which of them are wanted."""
+"""Step 1: one commit, and its files."""
 
 from __future__ import annotations
 
@@ -7,12 +7,13 @@ from dataclasses import replace
 from modelvet_hub.errors import CouldNotCheck, Denial, HubDenied, Unreachable
 from modelvet_hub.hub.client import MAX_TRIES
 from modelvet_hub.hub.repo import list_files, resolve_revision
-from modelvet_hub.listing import Listing, is_hex_id, path_fault
-from modelvet_hub.pipeline.job import Item, Job
-from modelvet_hub.policy.policy import publisher_findings, uses_signatures
-from modelvet_hub.result import FileReport, Finding
-from modelvet_hub.trust.manifest import MANIFEST_NAME, SIGNATURE_NAME, missing_files
-from modelvet_hub.wording import quoted
+from modelvet_hub.listing import Listing, is_client_record, is_hex_id
+from modelvet_hub.pipeline.job import Job
+from modelvet_hub.pipeline.select import enough_to_know
+from modelvet_hub.pipeline.stored import is_known_whole, needs_no_hub, stored_listing
+from modelvet_hub.policy.policy import publisher_findings
+from modelvet_hub.result import Finding
+from modelvet_hub.wording import quoted, some
 
 _MAX_UNSAFE_SHOWN = 10
 
@@ -44,122 +45,59 @@ def resolve(job: Job) -> None:
         _warn_if_moved(job)
 
 
-def select(job: Job) -> None:
-    paths = _wanted(job, job.listing)
-    if not paths and (job.selection.include or job.selection.exclude):
-        if not job.may_select_nothing:
-            raise HubDenied("No file in the repo matches the patterns.", Denial.NO_FILE)
-        job.observer.notice(f"No file in {job.report.repo} matches the patterns.")
-    if job.signed and job.store:  # so that the signature can be checked again offline
-        paths = sorted({*paths, MANIFEST_NAME, SIGNATURE_NAME})
-    if lost := [path for path in paths if path not in job.listing.entries]:
-        job.add_to_repo([missing_files("lock" if job.locked else "signature", lost)])
-        return
-    for path in paths:
-        entry = job.listing.entries[path]
-        job.items[path] = Item(entry, FileReport(path, entry.size))
-    job.report.files = [item.report for item in job.items.values()]
-
-
-def _wanted(job: Job, listing: Listing) -> list[str]:
-    if not job.locked:
-        # A signed file that is gone is a refusal. Reported as absent, a loader would carry on.
-        promised = job.signed.files if job.signed and not listing.on_disk else None
-        return job.selection.choose(listing.paths.union(promised) if promised else listing.paths)
-    locked = job.locked.manifest.files
-    asked = job.selection.choose(listing.paths.union(locked))
-    # A file outside the lock stays selected, and so is refused, only if it was really asked for.
-    inside = [path for path in asked if path in locked]
-    if job.selection.quant or not inside:
-        return asked
-    return [path for path in asked if path in locked or job.selection.spells_out(path)]
-
-
 def _listing(job: Job, revision: str) -> Listing:
     assert job.client
     if job.client.settings.offline:
         if job.force:
             raise Unreachable("A download cannot be forced in offline mode.")
-        if stored := _stored_listing(job, revision):
+        if stored := stored_listing(job, revision):
             return stored
         raise Unreachable("Offline mode is on, and the files are not on this disk.")
     stored = None if job.force else _stand_in(job, revision)
-    if stored and _needs_no_hub(job, revision, stored):
+    if stored and needs_no_hub(job, revision, stored):
         return stored
+    whole = stored is not None and is_known_whole(job, stored)
     try:
         with job.client.slots:
-            return _hub_listing(job, revision, tries=1 if stored else MAX_TRIES)
+            return _hub_listing(job, revision, tries=1 if whole else MAX_TRIES)
     except (Unreachable, HubDenied) as error:
-        denial = getattr(error, "denial", None)
-        # A local folder does not record which repo it holds, so a typo must not pass for it.
-        in_cache = job.store and stored and job.store.folder(stored.commit).name == stored.commit
-        if not stored or denial is Denial.NO_REVISION or (denial and not in_cache):
+        if not stored or getattr(error, "denial", None) is Denial.NO_REVISION:
             raise
-        job.observer.notice(f"{error} Checking the copy on this disk instead.")
+        doubt = "" if whole else ", though it may lack some files"
+        job.observer.notice(f"{error} Checking the copy on this disk instead{doubt}.")
         return stored
+
+
+def _stand_in(job: Job, revision: str) -> Listing | None:
+    """The copy that may replace a failing Hub without the user having asked for that."""
+    try:
+        stored = stored_listing(job, revision)
+    except CouldNotCheck:
+        return None
+    return stored if job.store and stored and job.store.is_this_repo(stored) else None
 
 
 def _hub_listing(job: Job, revision: str, tries: int) -> Listing:
     assert job.client and job.address
-    known = None if job.force else job.saved
-    if is_hex_id(revision) and known and (saved := known.get(revision)):
-        return saved.listing
-    resolved = resolve_revision(job.client, job.address, revision, tries)
-    if known and (saved := known.get(str(resolved.commit))):
-        return replace(resolved, entries=saved.listing.entries)
-    return list_files(job.client, job.address, resolved, _named(job))
-
-
-def _named(job: Job) -> list[str]:
-    """The files that are enough to know about, if the selection is only a list of names."""
-    names = job.selection.names
-    if not job.selection.names_only or any(map(path_fault, names)):
-        return []
-    return [*names, MANIFEST_NAME, SIGNATURE_NAME]
-
-
-def _stored_listing(job: Job, revision: str) -> Listing | None:
-    """What is on disk, if the selection can be met from it."""
-    if not job.store:
-        return None
-    attempts = [_named(job)] if _named(job) else []
-    if job.selection.folders or not attempts:
-        attempts.append([])
-    for names in attempts:
-        listing = job.store.listing(revision, names)
-        if listing is None or (is_hex_id(revision) and listing.commit not in (None, revision)):
-            continue
-        try:
-            wanted = _wanted(job, listing)
-        except HubDenied:
-            continue
-        if (wanted or job.may_select_nothing) and listing.paths.issuperset(wanted):
-            return listing
-    return None
-
-
-def _stand_in(job: Job, revision: str) -> Listing | None:
-    """The copy on disk that may replace a failing Hub: a known commit, not known to be partial."""
-    try:
-        listing = _stored_listing(job, revision)
-    except CouldNotCheck:
-        return None
-    if not job.store or not listing or not listing.commit:
-        return None
-    if job.locked or (job.selection.names_only and listing.paths >= set(job.selection.names)):
-        return listing
-    saved = job.saved and job.saved.get(listing.commit)
-    whole = listing.paths.union(saved.listing.paths - saved.skipped if saved else ())
-    return listing if listing.paths.issuperset(job.selection.choose(whole)) else None
-
-
-def _needs_no_hub(job: Job, revision: str, stored: Listing) -> bool:
-    """Named files at a pinned commit, all here and intact, as with huggingface_hub."""
-    assert job.store and stored.commit
-    if not is_hex_id(revision) or not job.selection.names_only or uses_signatures(job.policy):
-        return False
-    entries = [stored.entries.get(name) for name in job.selection.names]
-    return all(e and e.etag and job.store.find(stored.commit, e) for e in entries)
+    known = job.store.saved if job.store and not job.force else None
+    saved = known.get(revision) if known and is_hex_id(revision) else None
+    if saved:
+        resolved = saved.listing
+    else:
+        resolved = resolve_revision(job.client, job.address, revision, tries)
+        saved = known.get(resolved.commit) if known else None
+    if saved and not saved.listing.partial:
+        renamed = saved.listing.canonical_repo != resolved.canonical_repo
+        return replace(resolved, entries=saved.listing.entries) if renamed else saved.listing
+    listing = list_files(
+        job.client, job.address, resolved, enough_to_know(job), known_large=saved is not None
+    )
+    # Someone pushed a local folder with git. Written out, these would forge our own records.
+    if records := [path for path in listing.entries if is_client_record(path)]:
+        job.observer.notice(f"Leaving out {some(records, 3)}: not content, but a client's records.")
+        kept = {path: e for path, e in listing.entries.items() if not is_client_record(path)}
+        return replace(listing, entries=kept)
+    return listing
 
 
 def _warn_if_moved(job: Job) -> None:

@@ -1,4 +1,4 @@
-"""Steps 5 to 7: bring the files into staging, confirm them, and only then publish."""
+"""Steps 5 and 6: bring the files into staging, and confirm them."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from modelvet_hub.errors import CouldNotCheck, WrongBytes
-from modelvet_hub.pipeline.download import SMALLEST_PART_BYTES, Download
+from modelvet_hub.pipeline.download import SMALLEST_PART_BYTES, Download, require_inspected
 from modelvet_hub.pipeline.job import Item, Job
 from modelvet_hub.pipeline.origins import locate
 from modelvet_hub.store.staging import Range, StagedFile, resumable_bytes
@@ -32,12 +32,11 @@ def staging(job: Job) -> Iterator[list[Download]]:
 
     downloads: list[Download] = []
     large = [item for item in missing if item.entry.size > SMALLEST_PART_BYTES]
-    try:
-        job.store.prepare()
+    with job.store.receiving():
         _require_space(job, missing)
         with blob_locks(job.store.locks, (str(item.entry.etag) for item in large), job.observer):
-            for item in large:  # whoever held the lock may have delivered it
-                locate(job, item)
+            for item in large:
+                _look_again(job, item)
             try:
                 downloads = _plan(job)
                 for download in downloads:
@@ -51,8 +50,6 @@ def staging(job: Job) -> Iterator[list[Download]]:
             finally:
                 for download in downloads:
                     download.staged.set_aside()
-    finally:
-        job.store.tidy()
 
 
 def transfer(job: Job, downloads: Sequence[Download]) -> None:
@@ -101,27 +98,6 @@ def confirm(job: Job, downloads: Sequence[Download]) -> None:
         confirm(job, damaged)
 
 
-def publish(job: Job, downloads: Sequence[Download]) -> None:
-    store, commit = job.store, job.listing.commit
-    assert store and job.address
-    if not job.listing.on_disk:
-        assert commit
-        for download in downloads:
-            assert download.digests
-            store.place(commit, download.item.entry, download.staged.path, download.digests)
-            for item in download.items:
-                item.report.sha256 = download.digests.sha256
-        delivered = {item.entry.path: item.entry for item in job.deliverable()}
-        for entry in delivered.values():
-            store.expose(commit, entry)
-        if job.saved and not job.listing.partial:
-            job.saved.save(job.listing, skipped=job.items.keys() - delivered)
-        store.finish(str(job.report.revision), commit)
-        store.sweep(str(entry.etag) for entry in delivered.values())
-    job.report.hashed = all(item.entry.etag for item in job.deliverable())
-    job.report.path = str(store.folder(commit))
-
-
 class Stopped(Exception):
     """A file failed or was refused, and its report says so."""
 
@@ -138,6 +114,17 @@ def _blaming(job: Job, download: Download) -> Iterator[None]:
         raise Stopped from None
     except CouldNotCheck as error:
         job.fail(error, download.item)
+        raise Stopped from None
+
+
+def _look_again(job: Job, item: Item) -> None:
+    """Whoever held the lock may have delivered the file, which must then be the inspected one."""
+    locate(job, item)
+    try:
+        if item.copy:
+            require_inspected(item, item.copy)
+    except WrongBytes as error:
+        job.refuse_bytes(item, error)
         raise Stopped from None
 
 
@@ -158,9 +145,8 @@ def _by_destination(job: Job, items: Sequence[Item]) -> list[list[Item]]:
     groups: dict[tuple[Path, str | None, int], list[Item]] = defaultdict(list)
     for item in items:
         entry = item.entry
-        groups[job.store.destination(job.listing.commit, entry), entry.etag, entry.size].append(
-            item
-        )
+        destination = job.store.destination(job.listing.commit, entry)
+        groups[destination, entry.etag, entry.size].append(item)
     return list(groups.values())
 
 
@@ -169,6 +155,8 @@ def _plan(job: Job) -> list[Download]:
     downloads = []
     for items in _by_destination(job, _missing(job)):
         entry = items[0].entry
+        if not job.force and (job.store.folder(job.listing.commit) / entry.path).exists():
+            job.observer.notice(f"Replacing {quoted(entry.path)}, which differs from the Hub's.")
         staged = StagedFile(job.store.staging, str(entry.etag), entry.size)
         downloads.append(Download(items, staged, partial(job.observer.received, entry.path)))
     return downloads
@@ -181,7 +169,8 @@ def _require_space(job: Job, missing: Sequence[Item]) -> None:
     needed = sum(e.size - resumable_bytes(root, str(e.etag), e.size) for e in entries)
     usage = shutil.disk_usage(root)
     if usage.total and needed > usage.free:  # some network filesystems report only zeros
-        raise CouldNotCheck(
+        raise OSError(
+            errno.ENOSPC,
             f"There is not enough disk space: the download needs {human_size(needed)}, and "
-            f"{human_size(usage.free)} is free at {job.store.folder(job.listing.commit)}."
+            f"{human_size(usage.free)} is free at {job.store.folder(job.listing.commit)}.",
         )

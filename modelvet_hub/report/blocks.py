@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -30,11 +31,16 @@ _WIDEST_WHOLE_NAME = 44
 
 
 def plain(text: str, style: str = "") -> Text:
-    return Text.assemble((visible(text), style), overflow="fold")
+    return Text.assemble((_inert(text), style), overflow="fold")
 
 
 def labelled(label: str, text: str, style: str = "bold") -> Text:
-    return Text.assemble((label, style), " ", visible(text), overflow="fold")
+    return Text.assemble((label, style), " ", _inert(text), overflow="fold")
+
+
+def _inert(text: str) -> str:
+    """CI runners obey `::command::` and `##[command]` in a log, so those are spelled out too."""
+    return re.sub(r"(?<=:):|(?<=##)\[|(?<=##vso)\[", lambda m: f"\\x{ord(m[0]):02x}", visible(text))
 
 
 def table(*headers: str, names: Iterable[str], right: tuple[str, ...] = ()) -> Table:

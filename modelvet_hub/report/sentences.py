@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -28,6 +29,18 @@ def removal(repo: RepoReport, file: FileReport | None) -> str | None:
     return (
         f"It is in the cache, where other programs can load it, and was not deleted. "
         f"To remove this revision: hf cache rm {repo.commit}"
+    )
+
+
+def exclusion(repo: RepoReport, file: FileReport | None) -> str | None:
+    """Repos often keep the original checkpoint in a folder beside the converted weights."""
+    if not file or repo.path or file.format not in ("pickle", "keras"):
+        return None
+    if not any(other.format in ("gguf", "safetensors") for other in repo.files):
+        return None
+    return (
+        f"If your loader does not need it, leave it out: --exclude {shlex.quote(file.path)}, "
+        "or ignore_patterns in Python."
     )
 
 

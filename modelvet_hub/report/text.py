@@ -143,6 +143,8 @@ def _card(repo: RepoReport, file: FileReport | None, finding: Finding) -> Card:
     if finding.excerpt and finding.offset is not None:
         lines += ["", *hex_rows(finding.excerpt, finding.offset)]
     lines += ["", labelled("What to do:", sentences.next_step(finding))]
+    if exclusion := sentences.exclusion(repo, file):
+        lines.append(plain(exclusion))
     if removal := sentences.removal(repo, file):
         lines.append(plain(removal))
     return Card(lines, "red")

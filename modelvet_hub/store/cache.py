@@ -15,21 +15,27 @@ from modelvet_hub.address import Address
 from modelvet_hub.listing import Entry, Listing, is_hex_id
 from modelvet_hub.store import staging
 from modelvet_hub.store.base import Store
-from modelvet_hub.store.disk import list_folder, list_named, unique_suffix, write_atomically
+from modelvet_hub.store.disk import (
+    expanded,
+    list_folder,
+    list_named,
+    unique_suffix,
+    write_atomically,
+)
 
-_PRIVATE = ".modelvet"  # inside a repo's folder, where `hf cache` ignores it and removes it
+PRIVATE = ".modelvet"  # inside a repo's folder, where `hf cache` ignores it and removes it
 
 
 def cache_root(given: str | os.PathLike[str] | None = None) -> Path:
-    return Path(given or constants.HF_HUB_CACHE).expanduser().resolve()
+    return expanded(given or constants.HF_HUB_CACHE).resolve()
 
 
 class CacheStore(Store):
-    def __init__(self, root: Path, address: Address) -> None:
+    def __init__(self, root: Path, address: Address, source: str) -> None:
         name = f"{address.repo_type}s--{address.repo.replace('/', '--')}"
         self._root = root
         self._repo = root / name
-        super().__init__(self._repo / _PRIVATE, root / ".locks" / name)
+        super().__init__(self._repo / PRIVATE, root / ".locks" / name, source)
 
     def folder(self, commit: str | None) -> Path:
         assert commit
@@ -42,21 +48,21 @@ class CacheStore(Store):
         commit = revision if is_hex_id(revision) else self._ref(revision)
         if commit is None or not is_hex_id(commit) or not self.folder(commit).is_dir():
             return None
-        return snapshot_listing(self.folder(commit), names)
+        listing = snapshot_listing(self.folder(commit), names)
+        if saved := self._whole_listing(commit):  # without symlinks, no blob's name has the digest
+            for path, entry in listing.entries.items():
+                if entry.etag is None and (listed := saved.listing.entries.get(path)):
+                    listing.entries[path] = replace(entry, etag=listed.etag)
+        return self._noting_absent(listing)
 
-    def prepare(self) -> None:
-        # `hf cache ls` complains of a repo folder without it.
-        (self._repo / "snapshots").mkdir(parents=True, exist_ok=True)
-        self.staging.mkdir(parents=True, exist_ok=True)
-        for other in self._root.glob(f"*/{_PRIVATE}/{staging.FOLDER}"):
-            staging.sweep(other)
+    def is_this_repo(self, listing: Listing) -> bool:
+        return True  # the folder is named after it
 
-    def expose(self, commit: str, entry: Entry) -> None:
-        pointer = self.folder(commit) / entry.path
-        blob = self._blob(entry)
-        if not _holds_the_same(pointer, blob) and blob.exists() and self._uses_links:
+    def expose(self, commit: str, entry: Entry, copy: Path | None) -> None:
+        pointer, blob = self.folder(commit) / entry.path, self._blob(entry)
+        # Where the snapshot's own file was the one checked, nobody has read the blob.
+        if copy != pointer and self._uses_links and not _holds_the_same(pointer, blob):
             pointer.parent.mkdir(parents=True, exist_ok=True)
-            self.staging.mkdir(parents=True, exist_ok=True)
             link = self.staging / f".{unique_suffix()}.tmp"
             link.symlink_to(os.path.relpath(blob, pointer.parent))
             link.replace(pointer)
@@ -74,12 +80,16 @@ class CacheStore(Store):
             with suppress(OSError):
                 write_atomically(self._absence_marker(commit, path), "", self.staging)
 
-    def tidy(self) -> None:
-        super().tidy()
-        with suppress(OSError):
-            if [child.name for child in self._repo.iterdir()] == ["snapshots"]:
-                (self._repo / "snapshots").rmdir()
-                self._repo.rmdir()
+    def _prepare(self) -> None:
+        # `hf cache ls` complains of a repo folder without it.
+        (self._repo / "snapshots").mkdir(exist_ok=True)
+        for other in self._root.glob(f"*/{PRIVATE}/{staging.FOLDER}"):
+            staging.sweep(other)
+
+    def _remove_if_unused(self) -> None:
+        if {child.name for child in self._repo.iterdir()} == {PRIVATE, "snapshots"}:
+            for folder in (self.staging, self.private, self._repo / "snapshots", self._repo):
+                folder.rmdir()
 
     def _candidates(self, commit: str, entry: Entry) -> Iterable[Path]:
         pointer, blob = self.folder(commit) / entry.path, self._blob(entry)

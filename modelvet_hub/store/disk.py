@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import stat
-from collections.abc import Generator, Iterable
+from collections.abc import Callable, Generator, Iterable
 from pathlib import Path
 
 from modelvet_hub.errors import CouldNotCheck
@@ -25,6 +25,10 @@ def read_range(path: Path, start: int, end: int) -> Generator[bytes]:
                 raise CouldNotCheck(f"{path} became shorter while it was being read.")
             start += len(chunk)
             yield chunk
+
+
+def expanded(path: str | os.PathLike[str]) -> Path:
+    return Path(os.path.expanduser(path))  # noqa: PTH111 - pathlib raises on an unknown ~user
 
 
 def unique_suffix() -> str:
@@ -61,7 +65,7 @@ def list_named(root: Path, names: Iterable[str]) -> Listing:
     return Listing(entries, partial=True, on_disk=True)
 
 
-def list_folder(root: Path) -> Listing:
+def list_folder(root: Path, leave_out: Callable[[Path], bool] = lambda _: False) -> Listing:
     """Every file below a folder, through links too, but not git's or the Hub client's records."""
     entries: dict[str, Entry] = {}
     pending: list[tuple[Path, str, frozenset[Path]]] = [(root, "", frozenset())]
@@ -79,6 +83,8 @@ def list_folder(root: Path) -> Listing:
             continue
         for child, is_folder in children:
             relative = prefix + child.name
+            if leave_out(child):
+                continue
             if not is_folder:
                 entries[relative] = describe_file(child, relative)
             elif not _is_bookkeeping(child):

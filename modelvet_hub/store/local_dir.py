@@ -17,11 +17,11 @@ from modelvet_hub.store.disk import list_folder, list_named, write_atomically
 
 
 class LocalDirStore(Store):
-    def __init__(self, root: Path, cache: CacheStore) -> None:
+    def __init__(self, root: Path, cache: CacheStore, source: str) -> None:
         self._root = root
         self._cache = cache
         private = root / LOCAL_DIR_RECORDS / "modelvet"  # `hf upload` leaves this folder out
-        super().__init__(private, private / "locks")
+        super().__init__(private, private / "locks", source)
 
     def folder(self, commit: str | None) -> Path:
         return self._root
@@ -33,40 +33,52 @@ class LocalDirStore(Store):
         return super().find(commit, entry) or self._cache.find(commit, entry)
 
     def listing(self, revision: str, names: Sequence[str] = ()) -> Listing | None:
-        """The commit is known only if every file has a record, and they all agree."""
+        """The commit is known if the files' records agree on one."""
         if not self._root.is_dir():
             return None
         found = list_named(self._root, names) if names else list_folder(self._root)
         records = {path: self._record(path) for path in found.entries}
-        commits = {commit for commit, _ in records.values()}
-        entries = {path: replace(e, etag=records[path][1]) for path, e in found.entries.items()}
+        commits = {commit for commit, _ in records.values() if commit}
         commit = commits.pop() if len(commits) == 1 else None
-        return Listing(entries, commit, partial=True, on_disk=True) if entries else None
+        saved = None if names else self._whole_listing(commit)
+        entries = {
+            path: replace(entry, etag=records[path][1])
+            for path, entry in found.entries.items()
+            # A file that is neither the repo's nor a download is the user's own.
+            if not saved
+            or path in saved.listing.paths
+            or download_record(self._root, path).exists()
+        }
+        listing = Listing(entries, commit, partial=True, on_disk=True)
+        return self._noting_absent(listing) if entries else None
 
-    def prepare(self) -> None:
-        self.staging.mkdir(parents=True, exist_ok=True)
-        self.sweep()
+    def is_this_repo(self, listing: Listing) -> bool:
+        return self.saved.get(listing.commit) is not None
 
     def place(self, commit: str, entry: Entry, staged: Path, digests: Digests) -> None:
         # Emptied first: it must not vouch for the wrong file, yet it marks this one as downloaded.
         write_atomically(download_record(self._root, entry.path), "", self.staging)
         super().place(commit, entry, staged, digests)
 
-    def expose(self, commit: str, entry: Entry) -> None:
+    def expose(self, commit: str, entry: Entry, copy: Path | None) -> None:
         if self._record(entry.path) != (commit, entry.etag):
             record = f"{commit}\n{entry.etag}\n{time.time()}\n"
-            write_atomically(download_record(self._root, entry.path), record, self.staging)
+            with suppress(OSError):  # without it, huggingface_hub checks the file for itself
+                write_atomically(download_record(self._root, entry.path), record, self.staging)
 
     def finish(self, revision: str, commit: str) -> None:
         self._root.mkdir(parents=True, exist_ok=True)
         with suppress(OSError), (self._root / LOCAL_DIR_RECORDS / ".gitignore").open("x") as file:
             file.write("*")
 
-    def tidy(self) -> None:
-        super().tidy()
-        with suppress(OSError):
-            (self._root / LOCAL_DIR_RECORDS).rmdir()
-            (self._root / LOCAL_DIR_RECORDS.parent).rmdir()
+    def _prepare(self) -> None:
+        self.sweep()
+
+    def _remove_if_unused(self) -> None:
+        records = self.private.parent
+        if list(records.iterdir()) == [self.private]:
+            for folder in (self.staging, self.private, records, records.parent):
+                folder.rmdir()
 
     def _record(self, path: str) -> tuple[str | None, str | None]:
         """A file's commit and etag, unless it was changed after they were written down."""

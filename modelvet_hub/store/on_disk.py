@@ -1,23 +1,29 @@
-"""Turning a path given to `scan` into repos: a file, a folder, or each revision in a cache."""
+"""Turning a path given to `scan` into repos: a file, a folder, and each cached revision in it."""
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from modelvet_hub.address import Address, is_repo_id
 from modelvet_hub.listing import Listing, is_hex_id
 from modelvet_hub.ownership import CACHED_REPO
-from modelvet_hub.store.cache import snapshot_listing
+from modelvet_hub.store.cache import PRIVATE, snapshot_listing
 from modelvet_hub.store.disk import describe_file, list_folder
+
+_REPO_RECORDS = ("refs", ".no_exist", "trees", PRIVATE)
+_CACHE_RECORDS = (".locks", "CACHEDIR.TAG", "version.txt", "version_diffusers_cache.txt")
 
 
 @dataclass(frozen=True)
 class Place:
     path: Path
     address: Address | None = None  # known for a cached revision
+    listed: Listing | None = None
 
     @property
     def revision(self) -> str | None:
@@ -33,10 +39,10 @@ class Place:
         return None
 
     def listing(self) -> Listing:
+        if self.listed:
+            return self.listed
         if self.address:
             return snapshot_listing(self.path.resolve())
-        if self.path.is_dir():
-            return list_folder(self.path)
         self.path.lstat()  # a path that does not exist is an error, not an empty folder
         # The neighbours are listed for the checks that look for shards or a signature.
         files = [self.path, *self.path.parent.iterdir()]
@@ -45,53 +51,50 @@ class Place:
 
 
 def places_in(path: Path) -> Iterator[Place]:
-    real = path.resolve()
-    if real.parent.name == "snapshots" and (address := _cached_repo(real.parent.parent)):
+    """Whatever is not a cache's own is a plain file, so posing as a cache hides nothing."""
+    root, layout = path.resolve(), _CacheLayout()
+    if address := layout.revision_at(root):
         yield Place(path, address)
-    elif address := _cached_repo(real):
-        yield from _revisions(path, address)
-    elif _is_cache(path):
-        yield from places_in_cache(path)
-    else:
+    elif not path.is_dir():
         yield Place(path)
+    else:
+        plain = list_folder(root, leave_out=layout.claims)
+        if plain.entries:
+            yield Place(path, listed=plain)
+        yield from sorted(layout.revisions, key=lambda place: place.path)
 
 
-def places_in_cache(root: Path) -> Iterator[Place]:
-    for folder in sorted(root.iterdir()):
-        if address := _cached_repo(folder):
-            yield from _revisions(folder, address)
+class _CacheLayout:
+    """Recognises the parts of Hub caches during one walk, and collects their revisions."""
 
+    def __init__(self) -> None:
+        self.revisions: list[Place] = []
+        self._repo_at = cache(_cached_repo)
+        self._is_cache = cache(lambda folder: any(map(self._repo_at, folder.glob("*s--*"))))
 
-def _is_cache(path: Path) -> bool:
-    """Only if it holds nothing else, so that a folder cannot hide files by posing as a cache."""
-    try:
-        children = list(path.iterdir())
-    except OSError:
-        return False
-    others = {child.name for child in children if not _cached_repo(child)}
-    return len(others) < len(children) and others <= {
-        ".locks",
-        "CACHEDIR.TAG",
-        "version.txt",
-        "blobs",
-        ".DS_Store",
-    }
+    def revision_at(self, path: Path) -> Address | None:
+        is_snapshot = path.parent.name == "snapshots" and is_hex_id(path.name) and path.is_dir()
+        return self._repo_at(path.parent.parent) if is_snapshot else None
+
+    def claims(self, path: Path) -> bool:
+        folder = path.parent
+        if address := self.revision_at(path):
+            self.revisions.append(Place(path, address))
+            return True
+        # Blobs are read through the snapshots that link to them.
+        if is_hex_id(path.name.partition(".")[0]) and path.suffix in ("", ".incomplete", ".refs"):
+            if folder.name == "blobs":
+                return self._repo_at(folder.parent) is not None
+            return folder.parent.name == "blobs" and self._is_cache(folder.parent.parent)
+        if path.name in _REPO_RECORDS:
+            return self._repo_at(folder) is not None
+        return path.name in _CACHE_RECORDS and self._is_cache(folder)
 
 
 def _cached_repo(folder: Path) -> Address | None:
     match = CACHED_REPO.fullmatch(folder.name)
-    if match and is_repo_id(repo := match[2].replace("--", "/")) and folder.is_dir():
-        return Address(repo, match[1])
-    return None
-
-
-def _revisions(folder: Path, address: Address) -> Iterator[Place]:
-    try:
-        snapshots = sorted(child for child in (folder / "snapshots").iterdir() if child.is_dir())
-    except FileNotFoundError:
-        return
-    except OSError:
-        yield Place(folder / "snapshots")  # listing it again gives the error row
-        return
-    for snapshot in snapshots:
-        yield Place(snapshot, address if is_hex_id(snapshot.name) else None)
+    if not match or not is_repo_id(repo := match[2].replace("--", "/")):
+        return None
+    # A failed download may leave a repo's folder with no snapshots.
+    has_layout = any(os.path.isdir(folder / part) for part in ("snapshots", "blobs", "refs"))  # noqa: PTH112
+    return Address(repo, match[1]) if has_layout else None

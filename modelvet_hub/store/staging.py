@@ -12,8 +12,8 @@ import platform
 import re
 import shutil
 import time
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from modelvet_hub.errors import CouldNotCheck
@@ -22,6 +22,7 @@ from modelvet_hub.store.disk import read_range, unique_suffix
 FOLDER = "staging-1"  # the number is the version of the layout and the journal
 RESUMABLE_BYTES = 1 << 20
 KEEP_SECONDS = 7 * 24 * 3600
+_MAKING_TRIES = 20
 _HOST = hashlib.sha256(platform.node().encode()).hexdigest()[:8]
 
 Range = tuple[int, int]
@@ -30,7 +31,7 @@ Range = tuple[int, int]
 class StagedFile:
     def __init__(self, root: Path, etag: str, size: int) -> None:
         self._etag, self._size = etag, size
-        self._folder = root / f"{etag}.{_HOST}.{os.getpid()}.{unique_suffix()}"
+        self._folder = _own_folder(root, etag)
         self.path = self._folder / "data"
         self._journal = self._folder / "written"
 
@@ -54,9 +55,7 @@ class StagedFile:
 
     def restart(self) -> None:
         self.discard()
-        with suppress(FileNotFoundError):  # a failed run may be removing the empty parents
-            self._folder.mkdir(parents=True)
-        self._folder.mkdir(parents=True, exist_ok=True)
+        self._folder.mkdir()
         with self.path.open("xb") as file:
             file.truncate(self._size)
 
@@ -90,6 +89,24 @@ class StagedFile:
         shutil.rmtree(self._folder, ignore_errors=True)
 
 
+@contextmanager
+def in_use(root: Path) -> Iterator[None]:
+    """Keep the staging folder from being empty, which is when a run that failed removes it."""
+    marker = _own_folder(root, "run")
+    for tries_left in reversed(range(_MAKING_TRIES)):
+        try:
+            marker.mkdir(parents=True)
+            break
+        except (FileNotFoundError, FileExistsError):  # a parent was removed just now
+            if not tries_left:
+                raise
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            marker.rmdir()
+
+
 def resumable_bytes(root: Path, etag: str, size: int) -> int:
     """Space that is already taken by an earlier run's part of this file."""
     folders = root.glob(f"{etag}.*") if size > RESUMABLE_BYTES else ()
@@ -109,6 +126,10 @@ def sweep(root: Path, delivered: Iterable[str] = ()) -> None:
                     shutil.rmtree(leftover)
                 else:
                     leftover.unlink()
+
+
+def _own_folder(root: Path, name: str) -> Path:
+    return root / f"{name}.{_HOST}.{os.getpid()}.{unique_suffix()}"
 
 
 def _is_abandoned(folder: Path) -> bool:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from modelvet_hub.address import Address
@@ -41,18 +41,25 @@ class Lock:
                 return repo
         return same_repo[0] if len(same_repo) == 1 and address.revision is None else None
 
-    def updated(self, reports: Iterable[RepoReport]) -> Lock:
-        """These repos replace their entries, and all other entries stay."""
-        fresh: dict[tuple[str, str], LockedRepo] = {}
-        for report in reports:
-            repo = _locked(report)
-            # Two quants of one repo are two reports and one entry.
-            if (other := fresh.get(repo.key)) and other.commit == repo.commit:
-                files = {**other.manifest.files, **repo.manifest.files}
-                repo = LockedRepo(repo.revision, repo.commit, Manifest(other.manifest.repo, files))
-            fresh[repo.key] = repo
-        merged = {repo.key: repo for repo in self.repos} | fresh
-        return Lock(tuple(merged[key] for key in sorted(merged)))
+    def updated(self, reports: Sequence[RepoReport]) -> Lock:
+        """Add what passed. Pins at the same commit add up, as for two quants of one repo."""
+        passed = [report for report in reports if report.outcome is Outcome.ACCEPTED]
+        failed = {
+            (r.repo.lower(), r.revision) for r in reports if r.outcome is not Outcome.ACCEPTED
+        }
+        entries = {repo.key: repo for repo in self.repos}
+        for repo in map(_locked, passed):
+            earlier = entries.get(repo.key)
+            if earlier and earlier.commit == repo.commit:
+                files = {**earlier.manifest.files, **repo.manifest.files}
+                entries[repo.key] = replace(
+                    earlier, manifest=Manifest(earlier.manifest.repo, files)
+                )
+            elif not (
+                earlier and repo.key in failed
+            ):  # moving on would drop the failed part's pins
+                entries[repo.key] = repo
+        return Lock(tuple(entries[key] for key in sorted(entries)))
 
     def to_text(self) -> str:
         repos = [

@@ -125,3 +125,15 @@ def test_a_lock_that_came_with_a_repo_is_not_picked_up(hub, machine):
     machine.cli("pull", "org/carrier", "--local-dir", ".")
     done = machine.cli("pull", "org/tiny", "--locked")
     assert done.returncode == 2 and "downloaded repo" in done.stderr
+
+
+def test_locking_again_never_drops_a_pin_in_silence(hub, machine):
+    quants = {f"m-{tag}.gguf": models.gguf(seed=tag) for tag in ("Q4_0", "Q8_0")}
+    hub.add("org/a", quants)
+    machine.cli("lock", "org/a:Q4_0")
+    machine.cli("lock", "org/a:Q8_0")
+    before = lock_of(machine)
+    assert list(before["repos"][0]["files"]) == list(quants)
+    hub.add("org/a", quants | {"m-Q8_0.gguf": b"junk"})
+    assert machine.cli("lock", "org/a:Q4_0", "org/a:Q8_0").returncode == 1
+    assert lock_of(machine) == before

@@ -90,3 +90,25 @@ def test_a_name_that_is_not_utf8_is_shown_as_text(machine):
 def test_an_empty_cache_says_so(machine):
     done = machine.cli("scan")
     assert done.returncode == 0 and "holds no models" in words(done.stderr)
+
+
+def test_an_empty_folder_is_not_a_pass(here):
+    (here.cwd / "empty").mkdir()
+    assert scan("empty").outcome == "error"
+
+
+def test_posing_as_a_cache_hides_nothing(here):
+    names = ["models--a--b/pytorch_model.bin", "models--a--b/blobs/m.pkl", "blobs/m.pkl"]
+    write(here.cwd / "download", dict.fromkeys(names, models.CODE_PICKLE))
+    assert outcomes(scan("download").to_dict()) == dict.fromkeys(names, "rejected")
+    assert scan("download/models--a--b").outcome == "rejected"
+
+
+def test_a_cache_is_found_below_a_path_and_among_other_files(hub, here):
+    hub.add("org/m", {"m.safetensors": GOOD})
+    write(here.cwd / hf.snapshot_download("org/m"), {"m.safetensors": GOOD[:-1] + b"!"})
+    write(here.cache, {"notes.txt": b"mine"})
+    for root in (here.cache, here.home):
+        plain, cached = scan(root, hash=True).repos
+        assert (plain.outcome, len(plain.files)) == ("accepted", 1)
+        assert (cached.repo, cached.outcome) == ("org/m", "rejected")

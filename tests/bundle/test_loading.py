@@ -23,6 +23,7 @@ from modelvet_hub.trust.manifest import (
 )
 from modelvet_hub.trust.secret_key import unlock
 from modelvet_hub.trust.signed_manifest import manifest_bytes
+from testkit.checkpoints import zip_of
 from testkit.models import CODE_PICKLE
 from testkit.publisher import Publisher, files_in
 
@@ -219,3 +220,17 @@ def test_without_the_extra(publisher, folder, tmp_path, monkeypatch):
         publisher.load(folder)
     with pytest.raises(CouldNotCheck, match="pip install"):
         publisher.save(SimpleNamespace(), tmp_path / "new")
+
+
+def test_a_keras_part_is_covered_by_the_signature(publisher, tmp_path):
+    archive = zip_of([("config.json", b"{}"), ("metadata.json", b'{"keras_version": "3"}')])
+    register_serializer(
+        "keras",
+        save=lambda data, path: path.write_bytes(data),
+        load=Path.read_bytes,
+        suffix=".keras",
+    )
+    saved = publisher.save(
+        SimpleNamespace(net=archive), tmp_path / "b.tar.gz", parts={"net": "keras"}
+    )
+    assert publisher.load(saved).net == archive

@@ -12,7 +12,8 @@ from huggingface_hub import constants, errors
 from tqdm import tqdm
 
 from modelvet_hub import ModelRejectedError, Policy, safe_hf_hub_download, safe_snapshot_download
-from modelvet_hub.api.download import ARGUMENTS
+from modelvet_hub.api import download as drop_ins
+from modelvet_hub.api.hooks import ARGUMENTS
 from testkit import models
 
 FILES = {
@@ -113,6 +114,8 @@ def test_wrong_arguments_are_value_errors(options):
 
 
 def test_every_argument_of_the_library_is_taken():
+    ours = (safe_hf_hub_download, safe_snapshot_download, drop_ins._download)
+    assert {name for each in ours for name in inspect.signature(each).parameters} >= ARGUMENTS
     for theirs, _ in PAIRS.values():
         assert set(inspect.signature(theirs).parameters) <= ARGUMENTS
 
@@ -226,3 +229,36 @@ def test_progress_counts_every_byte_once():
     safe_snapshot_download("org/m", tqdm_class=Bar)
     total = sum(map(len, FILES.values()))
     assert [(bar.n, bar.total) for bar in bars] == [(total, total)]
+
+
+@pytest.mark.parametrize(
+    ("kind", "arguments", "options"),
+    [("file", ("config.json",), {}), ("snapshot", (), {"allow_patterns": "*.json"})],
+)
+def test_a_partial_snapshot_offline_ends_as_it_does_for_the_library(
+    tmp_path, kind, arguments, options
+):
+    endings = []
+    for side in (0, 1):
+        cache = tmp_path / str(side)
+        PAIRS[kind][side]("org/m", *arguments, **options, cache_dir=cache)
+        try:
+            path, error = (
+                PAIRS["snapshot"][side]("org/m", local_files_only=True, cache_dir=cache),
+                None,
+            )
+        except errors.LocalEntryNotFoundError as raised:
+            path, error = raised.snapshot_path, type(raised)
+        endings.append((Path(path).relative_to(cache), error))
+    assert endings[0] == endings[1]
+
+
+def test_the_library_takes_a_snapshot_with_skips_for_whole(hub, here):
+    hub.add("org/both", FILES | {"extra.pkl": models.CODE_PICKLE})
+    earlier = (
+        "import huggingface_hub as h; h.snapshot_download('org/both', allow_patterns='*.json')"
+    )
+    assert here.python("-c", earlier).returncode == 0
+    assert safe_snapshot_download("org/both") == hf.snapshot_download(
+        "org/both", local_files_only=True
+    )

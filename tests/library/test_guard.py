@@ -17,6 +17,7 @@ from huggingface_hub import (
 
 from modelvet_hub import ModelRejectedError, Policy, guard
 from testkit import models
+from testkit.hub import Hub
 from testkit.machine import words
 
 GOOD = {
@@ -64,11 +65,13 @@ def test_offline_reads_and_cache_lookups_are_guarded(hub):
     assert hub.log == []
 
 
-def test_a_damaged_copy_that_a_lookup_finds_is_fetched_afresh():
+def test_a_damaged_copy_that_a_lookup_finds_is_no_hit(hub):
     path = Path(hf_hub_download("org/good", "model.safetensors"))
     path.write_bytes(GOOD["model.safetensors"][:-1] + b"!")
     with guard():
-        assert try_to_load_from_cache("org/good", "model.safetensors") == str(path)
+        hub.log.clear()
+        assert try_to_load_from_cache("org/good", "model.safetensors") is None and hub.log == []
+        assert hf_hub_download("org/good", "model.safetensors") == str(path)
     assert path.read_bytes() == GOOD["model.safetensors"]
 
 
@@ -123,7 +126,7 @@ def test_a_missing_hook_fails_loudly_and_patches_nothing(monkeypatch, module, na
 TRANSFORMERS = """
     import sys
     from transformers import AutoConfig
-    from transformers.utils.hub import cached_file, cached_files
+    from transformers.utils.hub import cached_file, cached_files, list_repo_templates
     import modelvet_hub
 
     def refused(call, *arguments, **options):
@@ -149,6 +152,8 @@ TRANSFORMERS = """
     modelvet_hub.guard(), modelvet_hub.guard()
     check_all()
     assert refused(cached_file, "org/bad", "model.safetensors", local_files_only=True)
+    # A tokenizer asks this, and must not be refused over the cached weights.
+    assert list_repo_templates("org/bad", local_files_only=False) == []
     print("all refused")
 """
 
@@ -193,3 +198,20 @@ def test_run_leaves_the_programs_own_errors_alone(machine):
     assert done.returncode == 1 and "FileNotFoundError" in done.stderr
     assert machine.cli("run", "absent.py").returncode == 2
     assert machine.cli("run", "-m", "absent").returncode == 2
+    assert machine.cli("run", "-m", "json.absent").returncode == 2
+
+
+@pytest.mark.parametrize("first", ["pass", "from modelvet_hub import safe_hf_hub_download"])
+def test_run_lets_a_script_choose_its_own_hub_and_still_guards_it(hub, machine, first):
+    with Hub() as mirror:
+        mirror.add("org/mirrored", {"model.safetensors": CUT})
+        script = f"""
+            import os
+            os.environ.update(HF_ENDPOINT={mirror.endpoint!r}, HF_TOKEN="for-the-mirror")
+            {first}
+            from huggingface_hub import hf_hub_download
+            hf_hub_download("org/mirrored", "model.safetensors")
+        """
+        (machine.cwd / "job.py").write_text(textwrap.dedent(script))
+        done = machine.cli("run", "job.py")
+    assert done.returncode == 1 and "Refused org/mirrored" in done.stderr and hub.log == []

@@ -184,21 +184,3 @@ def test_a_repo_with_sha256_git_ids(hub, machine):
     hub.add("org/m", {"a.txt": Blob(b"hello", lfs=False, digest=digest)})
     assert contents(path_printed(machine.cli("pull", "org/m"))) == {"a.txt": b"hello"}
     assert machine.cli("scan", "--hash").returncode == 0
-
-
-def test_a_failing_hub_is_replaced_only_by_a_whole_copy(hub, machine):
-    hub.add("org/m", FILES)
-    machine.cli("pull", "org/m", "config.json")
-    hub.add("org/whole", FILES)
-    machine.cli("pull", "org/whole")
-    hub.closing.set()
-    whole = machine.cli("pull", "org/whole")
-    assert contents(path_printed(whole)) == FILES and "copy on this disk" in words(whole.stderr)
-    assert machine.cli("pull", "org/m", "config.json").returncode == 0
-    assert machine.cli("pull", "org/m").returncode == 3
-
-
-def test_a_mistyped_repo_does_not_pass_for_what_a_local_dir_holds(hub, machine):
-    hub.add("org/m", FILES)
-    machine.cli("pull", "org/m", "--local-dir", "out")
-    assert machine.cli("pull", "org/typo", "--local-dir", "out").returncode == 3

@@ -1,15 +1,20 @@
 """Interrupts, kills, rival processes and a disk that fails."""
 
+import hashlib
 import os
 import resource
 import signal
 import sys
+import tempfile
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 
+from modelvet_hub import ModelRejectedError, safe_hf_hub_download
 from modelvet_hub.store import staging
 from testkit import faults, models
 from testkit.faults import on
@@ -201,6 +206,8 @@ def test_a_read_only_cache_serves_what_it_has(hub, machine):
     for receipt in machine.cache.glob("*/.modelvet/receipts/*"):
         receipt.unlink()
     assert machine.python("-c", READ_ONLY, "pull", "org/m").stdout == path
+    (machine.cache / "models--org--m/refs/main").unlink()
+    assert machine.python("-c", READ_ONLY, "pull", "org/m").stdout == path
 
 
 NO_SYMLINKS = f"""
@@ -223,3 +230,49 @@ def test_without_symlinks_the_snapshot_holds_the_real_files(hub, machine):
     assert_pulls(machine)
     assert hub.bytes_sent() == 0
     assert machine.cli("pull", "org/m", env={"HF_HUB_OFFLINE": "1"}).returncode == 0
+
+
+def test_what_a_rival_delivered_during_the_wait_must_be_what_was_inspected(hub, machine):
+    malformed = b"\xff" * 8 + WEIGHTS[8:]
+    hub.add("org/m", {"m.safetensors": malformed})
+    hub.faults.append(on("cdn", faults.serve(WEIGHTS), times=1))
+    etag = hashlib.sha256(malformed).hexdigest()
+    lock, blob = (
+        machine.cache / part for part in (".locks/models--org--m", "models--org--m/blobs")
+    )
+    lock.mkdir(parents=True)
+    with FileLock(lock / f"{etag}.lock"):
+        process = machine.start("pull", "org/m")
+        assert "Waiting" in process.stderr.readline()
+        blob.mkdir()
+        (blob / etag).write_bytes(malformed)
+    assert "to be inspected" in words(process.communicate()[1]) and process.returncode == 1
+
+
+@pytest.mark.parametrize("options", [{}, {"local_dir": "out"}])
+def test_many_threads_fetch_from_one_repo_while_others_fail(hub, here, options):
+    hub.add("org/many", {f"{n}.dat": b"%d" % n * 150_000 for n in range(100, 220)})
+    # The right length and the right first bytes, so that these fail only once they are staged.
+    spoiled = faults.serve(b"100" * 149_999 + b"bad")
+    hub.faults.append(on("file", spoiled, when=lambda request: request.path == "100.dat"))
+
+    def fetch(n):
+        if n % 3:
+            path = safe_hf_hub_download("org/many", f"{n}.dat", **options)
+            assert Path(path).read_bytes() == b"%d" % n * 150_000
+        else:
+            with pytest.raises(ModelRejectedError):
+                safe_hf_hub_download("org/many", "100.dat", **options)
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(fetch, range(102, 220)))
+
+
+def test_a_subfolder_on_another_filesystem(hub, machine):
+    if not os.access("/dev/shm", os.W_OK):
+        pytest.skip("needs a second filesystem")
+    hub.add("org/nested", {"unet/a.txt": b"a"})
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as elsewhere:
+        (machine.cwd / "unet").symlink_to(elsewhere)
+        assert machine.cli("pull", "org/nested", "--local-dir", ".").returncode == 0
+        assert [path.read_bytes() for path in Path(elsewhere).iterdir()] == [b"a"]

@@ -108,8 +108,11 @@ def test_a_clear_error_and_nothing_published_after(hub, here, monkeypatch, fault
     if fault.startswith(("stalled", "trickle")):
         monkeypatch.setattr(constants, "HF_HUB_DOWNLOAD_TIMEOUT", 0.5)
     hub.faults.append(make(hub))
-    with pytest.raises(LocalEntryNotFoundError, match=cause) as caught:
+    with pytest.raises(OSError, match=cause) as caught:
         safe_snapshot_download("org/m")
+    # Once a file is known to exist, loaders must not be told that it was not found.
+    listed = any(request.kind == "resolve" for request in hub.log)
+    assert caught.type is (ConnectionError if listed else LocalEntryNotFoundError)
     assert "Signature" not in str(caught.value)
     assert here.published() == [] and len(hub.log) < 80
 
@@ -295,6 +298,10 @@ def test_one_file_of_a_huge_repo_does_not_need_the_whole_listing(hub):
     hub.page_size = 2
     assert Path(safe_hf_hub_download("org/many", "99.txt")).read_text() == "99"
     assert len(hub.log) < 12
+    hub.log.clear()
+    assert Path(safe_hf_hub_download("org/many", "98.txt")).read_text() == "98"
+    assert [request.kind for request in hub.log] == ["revision", "paths-info", "resolve", "file"]
+    assert len(list(Path(safe_snapshot_download("org/many")).iterdir())) == 100
 
 
 def test_a_huge_side_file_is_refused_unread(hub):

@@ -114,7 +114,7 @@ def test_shards_are_checked_against_the_listing(hub, machine):
     hub.add("org/half", {first: shards[first]})
     assert machine.cli("pull", "org/whole", first).returncode == 0
     assert machine.cli("pull", "org/whole", first, env={"HF_HUB_OFFLINE": "1"}).returncode == 0
-    assert machine.cli("pull", "org/whole", env={"HF_HUB_OFFLINE": "1"}).returncode == 1
+    assert machine.cli("pull", "org/whole", env={"HF_HUB_OFFLINE": "1"}).returncode == 3
     assert machine.cli("pull", "org/half", first).returncode == 1
 
 
@@ -127,7 +127,6 @@ def test_shards_are_checked_against_the_listing(hub, machine):
         "..\\up",
         "C:/x",
         ".git/hooks/x",
-        ".cache/huggingface/x",
         "ok",
     ],
 )
@@ -184,3 +183,18 @@ def test_an_unreachable_hub_is_could_not_check(hub, machine):
     done = machine.cli("pull", "org/m", "--quiet")
     assert done.returncode == 3 and "could not reach 127.0.0.1" in words(done.stderr)
     assert not machine.cache.exists()
+
+
+def test_a_repo_cannot_forge_the_records_of_a_local_dir(hub, machine):
+    forged = ".cache/huggingface/download/other.txt.metadata"
+    hub.add("org/m", {forged: b"forged", "a.txt": b"a"})
+    done = machine.cli("pull", "org/m", "--local-dir", "out")
+    assert done.returncode == 0 and "Leaving out" in done.stderr
+    assert (machine.cwd / "out/a.txt").exists() and not (machine.cwd / "out" / forged).exists()
+
+
+def test_the_way_round_an_original_checkpoint_is_named(hub, machine):
+    hub.add("org/m", {"model.safetensors": GOOD, "original/consolidated.00.pth": torch_zip()})
+    advice = "--exclude original/consolidated.00.pth"
+    assert advice in words(machine.cli("pull", "org/m").stderr)
+    assert machine.cli("pull", "org/m", *advice.split()).returncode == 0

@@ -141,3 +141,9 @@ def test_no_color(machine):
 def test_an_ascii_only_terminal(machine):
     done = machine.cli("audit", *REPOS, env={"PYTHONIOENCODING": "ascii"})
     assert done.returncode == 1 and done.stdout.isascii() and "Traceback" not in done.stderr
+
+
+def test_a_name_is_not_a_command_to_a_ci_runner(hub, machine):
+    hub.add("org/m", {"::add-mask::x.pkl": models.CODE_PICKLE, "a ##[error]b.txt": b""})
+    shown = machine.cli("audit", "org/m").stdout
+    assert "add-mask" in shown and "::" not in shown and "##[" not in shown

@@ -250,3 +250,13 @@ def test_a_file_changed_on_disk_after_the_pull(hub, here, signed, required, tmp_
         safe_snapshot_download(REPO, local_files_only=True, **options)
     safe_snapshot_download(REPO, **options)
     assert (folder / WEIGHTS).read_bytes() == FILES[WEIGHTS]
+
+
+@pytest.mark.parametrize("locked_with_keys", [True, False])
+def test_one_quant_of_a_signed_repo_can_be_locked(hub, machine, signed, keys, locked_with_keys):
+    hub.add(REPO, signed({"m-Q4_0.gguf": models.gguf(), "m-Q8_0.gguf": models.gguf(seed=1)}))
+    trust = ["--trusted-keys", keys, "--require-signature"]
+    assert machine.cli("lock", f"{REPO}:Q4_0", *(trust if locked_with_keys else [])).returncode == 0
+    code, report = machine.report("pull", f"{REPO}:Q4_0", "--locked", *trust)
+    assert code == 0 and report["repos"][0]["signer"]
+    assert (MANIFEST_NAME in outcomes(report)) == locked_with_keys
