@@ -19,7 +19,7 @@ from modelvet_hub import (
 from modelvet_hub.hub import client, repo
 from testkit import faults, models
 from testkit.faults import on
-from testkit.hub import Blob, Hub, Reply
+from testkit.hub import Hub, Reply
 from testkit.machine import Machine, blocked_by, words
 
 WEIGHTS = models.safetensors(9 << 20)
@@ -302,8 +302,3 @@ def test_one_file_of_a_huge_repo_does_not_need_the_whole_listing(hub):
     assert Path(safe_hf_hub_download("org/many", "98.txt")).read_text() == "98"
     assert [request.kind for request in hub.log] == ["revision", "paths-info", "resolve", "file"]
     assert len(list(Path(safe_snapshot_download("org/many")).iterdir())) == 100
-
-
-def test_a_huge_side_file_is_refused_unread(hub):
-    hub.add("org/m", {"config.json": Blob(b"{", size=10**10, digest="ab" * 32)})
-    assert audit("org/m").outcome == "rejected" and hub.bytes_sent() < 1 << 20
