@@ -30,7 +30,7 @@ def audit(
     trusted_keys: options.TrustedKeys = None,
     require_signature: options.RequireSignature = False,
 ) -> None:
-    """Tell what a pull would do for each repo, without downloading weights."""
+    """Tell what a pull would do for each repo. No weights are downloaded."""
     from modelvet_hub import repo_list
     from modelvet_hub.api.auditing import audit_targets
     from modelvet_hub.api.setup import PolicyFlags

@@ -14,10 +14,10 @@ modelvet-hub explain 311
 def explain(
     rule: Annotated[
         str | None,
-        Argument(metavar="[RULE|CODE]", autocompletion=options.rule_ids, help="Default: list all."),
+        Argument(metavar="RULE|CODE", autocompletion=options.rule_ids, help="Default: list all."),
     ] = None,
 ) -> None:
-    """Say what a rule or a violation code means, and what to do about it."""
+    """Say what a rule or violation code means, and what to do."""
     from modelvet_hub.cli.terminal import stdout
     from modelvet_hub.report import rule_pages
 

@@ -19,7 +19,7 @@ def lock(
     trusted_keys: options.TrustedKeys = None,
     require_signature: options.RequireSignature = False,
 ) -> None:
-    """Pin the commit and the files of each repo that passes, for use with --locked."""
+    """Pin the exact files of each repo that passes. --locked then holds pulls to them."""
     from modelvet_hub.api.auditing import lock_targets
     from modelvet_hub.api.setup import PolicyFlags
     from modelvet_hub.cli.finish import finish_survey

@@ -23,7 +23,7 @@ def rule_ids(incomplete: str) -> list[str]:
 
 Repos = Annotated[
     list[str] | None,
-    Argument(metavar="[REPO]...", help="org/model[@revision][:quant], or a Hub address."),
+    Argument(metavar="REPO", help="org/model[@revision][:quant], or a Hub address."),
 ]
 Lists = Annotated[
     list[str] | None,

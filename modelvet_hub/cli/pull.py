@@ -25,7 +25,7 @@ def pull(
         str, Argument(metavar="REPO[:QUANT]", help="org/model[@revision], or a Hub address.")
     ],
     files: Annotated[
-        list[str] | None, Argument(metavar="[FILE]...", help="Files or folders. Default: all.")
+        list[str] | None, Argument(metavar="FILE", help="Files or folders. Default: all.")
     ] = None,
     revision: Annotated[str | None, Option(metavar="REV", help="A branch, tag or commit.")] = None,
     repo_type: Annotated[

@@ -23,7 +23,7 @@ class Handover(BaseException):
 
 def run(
     command: Annotated[
-        list[str], Argument(metavar="SCRIPT.py|MODULE [ARG]...", help="The program to run.")
+        list[str], Argument(metavar="PROGRAM ARG", help="A script or module, and its arguments.")
     ],
     module: Annotated[bool, Option("-m", help="Run a module, as `python -m` does.")] = False,
     policy: options.PolicyFile = None,
@@ -32,7 +32,7 @@ def run(
     trusted_keys: options.TrustedKeys = None,
     require_signature: options.RequireSignature = False,
 ) -> None:
-    """Run an unchanged Python program with its Hub downloads going through the gate."""
+    """Run a Python program with its Hub downloads guarded."""
     from modelvet_hub.api.setup import PolicyFlags
     from modelvet_hub.cli.late_guard import guard_on_import
     from modelvet_hub.cli.program import require_program, run_program

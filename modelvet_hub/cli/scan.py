@@ -15,7 +15,7 @@ modelvet-hub scan models/ model.gguf --format json
 def scan(
     paths: Annotated[
         list[Path] | None,
-        Argument(metavar="[PATH]...", readable=False, help="Default: the whole Hub cache."),
+        Argument(metavar="PATH", readable=False, help="Default: the whole Hub cache."),
     ] = None,
     hash_all: Annotated[
         bool, Option("--hash", help="Also compare cached blobs with their names.")

@@ -50,8 +50,10 @@ class TerminalObserver(Observer):
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, kind: object, *_: object) -> None:
         self._stop()
+        if kind is KeyboardInterrupt and self._left:
+            self.notice("Interrupted. Run the same command again to resume.")
 
     def notice(self, text: str) -> None:
         with self._lock:

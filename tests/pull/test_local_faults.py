@@ -68,6 +68,7 @@ def interrupt(hub, machine, how):
     process.send_signal(how)
     _, stderr = process.communicate(timeout=30)  # the stalled read would last far longer
     assert "Traceback" not in stderr and machine.published() == []
+    assert ("again to resume" in stderr) == (how == signal.SIGINT)
     hub.log.clear()
     return process.returncode
 
