@@ -3,42 +3,44 @@
 Order and scope are ignored: a variable may hold whatever is assigned to that name anywhere.
 """
 
+import re
 from collections.abc import Iterator, Sequence
 
 from jinja2 import nodes
 
 from modelvet_hub.checks import template_values as tv
-from modelvet_hub.checks.template_syntax import UnreadableTemplate
-from modelvet_hub.checks.template_values import DISGUISED, UNKNOWN, Values
-
-ROUNDS = 3  # lets a value reach a use that is written before its assignment
-MAX_WORK = 500_000
+from modelvet_hub.checks.template_keys import own_keys
+from modelvet_hub.checks.template_marks import BUILT, PIECE, mark_for
+from modelvet_hub.checks.template_methods import apply, fill, lazy
+from modelvet_hub.checks.template_values import ANYTHING, UNKNOWN, Values
+from modelvet_hub.checks.template_variables import Variables
 
 # Python objects that Jinja hands to every template.
 JINJA_OBJECTS = frozenset({"self", "lipsum", "cycler", "joiner"})
 
-_NUMERIC = frozenset(
-    {"length", "count", "int", "float", "abs", "round", "wordcount", "index", "find", "rfind"}
-)
-_SAME_ITEMS = frozenset({"list", "sort", "safe", "keys", "values", "items", "dictsort", "copy"})
-_LAZY = frozenset({"select", "reject", "selectattr", "rejectattr", "unique"})
-_ONE_ITEM = frozenset({"first", "last", "random", "min", "max", "pop"})
-_FROM_CODE_POINTS = frozenset({"to_bytes", "decode", "translate", "fromhex"})
 _MUTATORS = frozenset({"append", "extend", "insert", "update", "setdefault"})
 _ANY_MACRO = "?"  # the callee of a call through `caller` or an alias
+_LOOP_TEXT = "loop()"  # what a recursive loop returns
+# A whole constant, or one step of a path or a format field.
+_UNDERSCORE_NAME = re.compile(r"(?<![^.,\[])_\w+(?![^.,\[\]}:!])")
 
 Call = nodes.Call | nodes.Filter
 
 
 class Flow:
     def __init__(self, tree: Sequence[nodes.Node]) -> None:
-        self._held: dict[str, Values] = {}  # "name", ".field" or "macro#position"
-        self._work = 0
         self._macros = {node.name for node in tree if isinstance(node, nodes.Macro)}
-        for _ in range(ROUNDS):
-            for node in tree:
-                for name, values in self._assignments(node):
-                    self._held[name] = self._spend(tv.union([self._get(name), values]))
+        self._own_keys = own_keys(tree)
+        # Named "name", ".attribute", ":key" or "macro#position"; "*" is any key or position.
+        variables = Variables()
+        self._get, self._spend = variables.get, variables.spend
+        variables.settle(len(tree), lambda index: self._assignments(tree[index]))
+
+    def constant(self, text: str) -> str:
+        """An own key becomes a mark, so that nothing made from it passes for it."""
+        if not self._own_keys:
+            return text
+        return _UNDERSCORE_NAME.sub(lambda m: PIECE if m[0] in self._own_keys else m[0], text)
 
     def values(self, node: nodes.Node | None) -> Values:
         return self._spend(self._derive(node) or UNKNOWN)
@@ -54,27 +56,17 @@ class Flow:
         spread = (node for node in (call.dyn_args, call.dyn_kwargs) if node is not None)
         return [tv.items_of(self.values(node)) for node in spread]
 
-    def _get(self, name: str) -> Values:
-        return self._held.get(name, frozenset())
-
-    def _spend(self, values: Values) -> Values:
-        self._work += 4 + sum(1 + len(text) // 16 for text in tv.strings(values))
-        self._work += sum(len(value) for value in values if isinstance(value, tuple))
-        if self._work > MAX_WORK:
-            raise UnreadableTemplate("it is too complex to follow")
-        return values
-
     def _assignments(self, node: nodes.Node) -> Iterator[tuple[str, Values]]:
         match node:
             case nodes.Assign():
-                yield from _unpack(node.target, self.values(node.node))
+                yield from self._unpack(node.target, self.values(node.node))
             case nodes.AssignBlock():
-                yield from _unpack(node.target, self._filtered(node.filter, node.body))
+                yield from self._unpack(node.target, self._filtered(node.filter, node.body))
             case nodes.With():
                 for target, value in zip(node.targets, node.values, strict=True):
-                    yield from _unpack(target, self.values(value))
+                    yield from self._unpack(target, self.values(value))
             case nodes.For():
-                yield from _unpack(node.target, tv.items_of(self.values(node.iter)))
+                yield from self._loop(node)
             case nodes.Macro():
                 yield from self._parameters(node, node.name)
                 yield node.name, self._text(node.body)
@@ -83,6 +75,37 @@ class Flow:
                 yield "caller", self._text(node.body)
             case nodes.Call():
                 yield from self._passed(node)
+            case nodes.Keyword():
+                yield f":{node.key}", self.values(node.value)
+            case (
+                nodes.Pair(key=key, value=value)
+                | nodes.List(items=[key, value])
+                | nodes.Tuple(items=[key, value], ctx="load")
+            ):
+                slot = key.value if isinstance(key, nodes.Const) else "*"
+                yield f":{slot}", self.values(value)
+
+    def _unpack(self, target: nodes.Node, values: Values) -> Iterator[tuple[str, Values]]:
+        match target:
+            case nodes.Name(name=name):
+                yield name, values
+            case nodes.NSRef(attr=field) | nodes.Getattr(attr=field):
+                yield f".{self.constant(field)}", values
+            case nodes.Tuple(items=targets):
+                items = tv.unpacked(values, len(targets))
+                for inner in targets:
+                    yield from self._unpack(inner, items)
+
+    def _loop(self, loop: nodes.For) -> Iterator[tuple[str, Values]]:
+        sources = [self.values(loop.iter)]
+        if loop.recursive:
+            slots = ("loop#0", "loop#*", f"{_ANY_MACRO}#0", f"{_ANY_MACRO}#*", "iterable")
+            sources += map(self._get, slots)
+            yield _LOOP_TEXT, self._text(loop.body)
+        items = tv.items_of(tv.union(sources))
+        yield from self._unpack(loop.target, items)
+        yield ".previtem", items
+        yield ".nextitem", items
 
     def _parameters(
         self, macro: nodes.Macro | nodes.CallBlock, name: str
@@ -97,25 +120,29 @@ class Flow:
     def _passed(self, call: nodes.Call) -> Iterator[tuple[str, Values]]:
         match call.node:
             case nodes.Getattr(node=owner, attr=method) if method in _MUTATORS:
-                yield from _unpack(owner, tv.sequence(self.arguments(call)))
+                added = tv.union(self.arguments(call))
+                yield from self._unpack(owner, tv.heap(added))
+                if method == "setdefault":
+                    yield ":*", added
             case nodes.Name(name="namespace"):
                 for keyword in call.kwargs:
-                    yield f".{keyword.key}", self.values(keyword.value)
-            case nodes.Name(name=name) if name in self._macros or name in self._held:
-                callee = name if name in self._macros else _ANY_MACRO
+                    yield f".{self.constant(keyword.key)}", self.values(keyword.value)
+            case nodes.Name(name=name) if name in self._macros or name == "loop" or self._get(name):
+                callee = name if name in self._macros or name == "loop" else _ANY_MACRO
                 for position, argument in enumerate(call.args):
                     yield f"{callee}#{position}", self.values(argument)
                 for keyword in call.kwargs:
                     yield keyword.key, self.values(keyword.value)
                 yield f"{callee}#*", tv.union(self.spread_arguments(call))
-                for catch_all in ("varargs", "kwargs"):
-                    yield catch_all, tv.blur(v for values in self.arguments(call) for v in values)
+                everything = tv.heap(tv.union(self.arguments(call)))
+                yield "varargs", everything
+                yield "kwargs", everything
 
     def _filtered(self, chain: nodes.Node | None, body: Sequence[nodes.Node]) -> Values:
         if not isinstance(chain, nodes.Filter):
             return self._text(body)
         subject = self._filtered(chain.node, body)
-        return self._spend(_apply(chain.name, subject, self.arguments(chain)))
+        return self._spend(apply(chain.name, subject, self.arguments(chain)))
 
     def _text(self, body: Sequence[nodes.Node]) -> Values:
         """What a block might print."""
@@ -133,19 +160,19 @@ class Flow:
                 if isinstance(inner, nodes.Output):
                     printed += map(self.values, inner.nodes)
             if printed:
-                parts.append(tv.blur(value for values in printed for value in values))
+                parts.append(tv.mix(value for values in printed for value in values))
         return tv.concatenate(parts)
 
     def _derive(self, node: nodes.Node | None) -> Values:
         match node:
             case nodes.Const(value=str(text)) | nodes.TemplateData(data=text):
-                return frozenset({text})
+                return frozenset({self.constant(text)})
             case nodes.Const(value=int(number)) if number < 1 << 31:
                 return frozenset({number})
             case nodes.Neg(node=nodes.Const(value=int(number))) if number < 1 << 31:
                 return frozenset({-number})
             case nodes.Name(name=name):
-                return DISGUISED if name in JINJA_OBJECTS else self._get(name)
+                return ANYTHING if name in JINJA_OBJECTS else self._get(name)
             case nodes.List(items=items) | nodes.Tuple(items=items):
                 return tv.sequence([self.values(item) for item in items])
             case nodes.Dict(items=pairs):
@@ -156,33 +183,67 @@ class Flow:
             case nodes.Add():
                 return tv.add(self.values(node.left), self.values(node.right))
             case nodes.Mul():
-                sides = self.values(node.left) | self.values(node.right)
-                return tv.union([frozenset(v for v in sides if not isinstance(v, int)), UNKNOWN])
+                return tv.repeat(self.values(node.left) | self.values(node.right))
             case nodes.Mod(right=nodes.Tuple(items=items)):
-                return tv.fill(self.values(node.left), [self.values(item) for item in items])
+                return fill(self.values(node.left), [self.values(item) for item in items])
             case nodes.Mod():
-                return tv.fill(self.values(node.left), [self.values(node.right)])
+                return fill(self.values(node.left), [self.values(node.right)])
             case nodes.And(left=one, right=other) | nodes.Or(left=one, right=other):
                 return tv.union([self.values(one), self.values(other)])
             case nodes.CondExpr():
                 return tv.union([self.values(node.expr1), self.values(node.expr2)])
             case nodes.Getattr():
-                return self._member(node.node, frozenset({node.attr}))
+                return self._field(self.values(node.node), node.attr)
             case nodes.Getitem(arg=nodes.Slice() as bounds):
                 return tv.cut(self.values(node.node), self._bounds(bounds))
+            case nodes.Getitem(arg=nodes.Const(value=str(key))):
+                return self._field(self.values(node.node), key)
             case nodes.Getitem():
-                return self._member(node.node, self.values(node.arg))
+                return self._member(self.values(node.node), self.values(node.arg))
             case nodes.Filter(name="attr", node=nodes.Node() as owner):
-                return self._member(owner, tv.union(self.arguments(node)))
+                return self._member(self.values(owner), tv.union(self.arguments(node)))
+            case nodes.Filter(name="map", dyn_args=None, dyn_kwargs=None):
+                return self._mapped(node)
             case nodes.Filter():
-                return _apply(node.name, self.values(node.node), self.arguments(node))
+                return apply(node.name, self.values(node.node), self.arguments(node))
             case nodes.Call():
                 return self._result(node)
         return UNKNOWN
 
-    def _member(self, owner: nodes.Node, keys: Values) -> Values:
+    def _field(self, owner: Values, key: str) -> Values:
+        """What is stored under a key that is written out, not the rest of a dict that has it."""
+        keys: Values = frozenset({self.constant(key)})
+        lists = frozenset(value for value in owner if isinstance(value, tuple | frozenset))
+        if not lists or hasattr(dict, key) or hasattr(list, key):
+            return self._member(owner, keys)
+        # A dict can also be made in ways that are not followed.
+        harmful = frozenset(text for text in tv.strings(lists) if mark_for(text) == BUILT)
+        stored = [
+            self._get(f":{key}"),
+            self._get(":*"),
+            harmful,
+            tv.heap(harmful) if harmful else UNKNOWN,
+        ]
+        return tv.union([self._member(owner - lists, keys), *stored])
+
+    def _member(self, owner: Values, keys: Values) -> Values:
         fields = [self._get(f".{key}") for key in keys if isinstance(key, str)]
-        return tv.union([tv.pick(self.values(owner), keys), *fields])
+        return tv.union([tv.pick(owner, keys), *fields])
+
+    def _mapped(self, call: nodes.Filter) -> Values:
+        """`map` runs a filter on each item, or looks up a path in each."""
+        subject, arguments = self.values(call.node), self.arguments(call)
+        items = tv.items_of(subject)
+        name = _first_constant(call.args)
+        if name and name not in ("attr", "map") and not call.kwargs:
+            return lazy(tv.heap(apply(name, items, arguments[1:])))
+        path = _first_constant([k.value for k in call.kwargs[:1] if k.key == "attribute"])
+        if path and not call.args:
+            for step in path.split("."):
+                items = tv.items_of(items) if step.isdigit() else self._field(items, step)
+                self._spend(items)
+            return lazy(tv.heap(tv.union([items, *arguments[1:]])))
+        return tv.opaque(subject, arguments)
 
     def _bounds(self, node: nodes.Slice) -> slice | None:
         bounds: list[int | None] = []
@@ -197,55 +258,27 @@ class Flow:
         arguments = self.arguments(call)
         match call.node:
             case nodes.Name(name="dict"):
-                keys: list[Values] = [frozenset({keyword.key}) for keyword in call.kwargs]
-                return tv.sequence(keys + arguments)
+                keys: list[Values] = [frozenset({self.constant(k.key)}) for k in call.kwargs]
+                copied = [tv.items_of(tv.heap(other)) for other in arguments[: len(call.args)]]
+                return tv.sequence(keys + copied + arguments[len(call.args) :])
             case nodes.Name(name=name) if name in self._macros or name == "caller":
                 return self._get(name)
+            case nodes.Name(name="loop"):
+                return self._get(_LOOP_TEXT)
             case nodes.Name(name="namespace"):
-                return tv.scramble(UNKNOWN, arguments[: len(call.args)])
+                given = [*arguments[: len(call.args)], *self.spread_arguments(call)]
+                return tv.heap(tv.union(given))
+            case nodes.Getattr(node=owner, attr="get") if key := _first_constant(call.args):
+                return tv.union([self._field(self.values(owner), key), *arguments[1:]])
             case nodes.Getattr(node=owner, attr="join") if arguments:
                 return tv.join(arguments[0], self.values(owner))
             case nodes.Getattr(node=owner, attr=method):
-                return _apply(method, self.values(owner), arguments)
-        return tv.scramble(self.values(call.node), arguments)
+                return apply(method, self.values(owner), arguments)
+        return tv.opaque(self.values(call.node), arguments)
 
 
-def _unpack(target: nodes.Node, values: Values) -> Iterator[tuple[str, Values]]:
-    match target:
-        case nodes.Name(name=name):
-            yield name, values
-        case nodes.NSRef(attr=field) | nodes.Getattr(attr=field):
-            yield f".{field}", values
-        case nodes.Tuple(items=targets):
-            lists = frozenset(value for value in values if isinstance(value, tuple))
-            items = tv.union([tv.items_of(lists), values - lists])
-            for inner in targets:
-                yield from _unpack(inner, items)
-
-
-def _apply(name: str, subject: Values, arguments: list[Values]) -> Values:
-    """The result of the filter or method `name`."""
-    if name in _NUMERIC:
-        return UNKNOWN
-    if name in _FROM_CODE_POINTS:
-        return DISGUISED
-    if name in _SAME_ITEMS:
-        return subject
-    if name in _LAZY:
-        return tv.union([subject, tv.sequence([UNKNOWN])])
-    if name in _ONE_ITEM:
-        return tv.items_of(subject)
-    match name:
-        case "default" | "d":
-            return tv.union([subject, *arguments])
-        case "get":
-            return tv.union([tv.items_of(subject), *arguments[1:]])
-        case "string":
-            return tv.concatenate([subject])
-        case "reverse":
-            return tv.cut(subject, slice(None, None, -1))
-        case "join":
-            return tv.join(subject, arguments[0] if arguments else frozenset({""}))
-        case "format":
-            return tv.fill(subject, arguments)
-    return tv.edit("strip" if name == "trim" else name, subject, arguments)
+def _first_constant(arguments: Sequence[nodes.Node]) -> str | None:
+    match arguments:
+        case [nodes.Const(value=str(text)), *_]:
+            return text
+    return None

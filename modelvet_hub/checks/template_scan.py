@@ -7,15 +7,16 @@ from string import Formatter
 from jinja2 import nodes
 
 from modelvet_hub.checks.template_flow import JINJA_OBJECTS, Flow
-from modelvet_hub.checks.template_syntax import TOO_DEEP, UnreadableTemplate, parse
-from modelvet_hub.checks.template_values import (
+from modelvet_hub.checks.template_marks import (
     BUILT,
-    DATA,
-    Values,
+    PIECE,
+    is_disguised,
     is_internal,
     is_known,
-    strings,
+    shown,
 )
+from modelvet_hub.checks.template_syntax import TOO_DEEP, UnreadableTemplate, parse
+from modelvet_hub.checks.template_values import Values, strings
 from modelvet_hub.wording import quoted
 
 _LOADS = {
@@ -58,13 +59,13 @@ def _escapes(node: nodes.Node, flow: Flow) -> Iterator[str]:
         case nodes.Include() | nodes.Import() | nodes.FromImport() | nodes.Extends():
             yield f"uses '{_LOADS[type(node)]}' to pull in another file, which was not checked"
         case nodes.NSRef():
-            yield from _lookup(node.attr, None, flow)
+            yield from _lookup(flow.constant(node.attr), None, flow)
         case nodes.Call(node=nodes.Getattr(node=pattern, attr="format" | "format_map")):
             # Only when called: `parameter.format` is also a field of a JSON schema.
             if any(BUILT in text for text in strings(flow.values(pattern))):
                 yield _HIDDEN
         case nodes.Getattr():
-            yield from _lookup(node.attr, node.node, flow)
+            yield from _lookup(flow.constant(node.attr), node.node, flow)
         case nodes.Getitem():
             into_jinja = isinstance(node.node, nodes.Name) and node.node.name in JINJA_OBJECTS
             for key in sorted(strings(flow.values(node.arg))):
@@ -75,7 +76,7 @@ def _escapes(node: nodes.Node, flow: Flow) -> Iterator[str]:
             for path in sorted({path for paths in _paths(node, flow) for path in strings(paths)}):
                 for name in re.split("[.,]", path):
                     yield from _lookup(name, node.node, flow)
-                if node.name == "attr" and not is_known(path):
+                if node.name == "attr" and path != PIECE and not is_known(path):
                     yield _HIDDEN
 
 
@@ -97,11 +98,10 @@ def _paths(node: nodes.Filter, flow: Flow) -> list[Values]:
 
 
 def _lookup(name: str, owner: nodes.Node | None, flow: Flow) -> Iterator[str]:
-    if BUILT in name:
+    if is_disguised(name):
         yield _HIDDEN
     elif is_internal(name):
-        shown = quoted(name.replace(DATA, "..."))
-        yield f"reaches for Python's internal {shown}, which is a way to run code"
+        yield f"reaches for Python's internal {quoted(shown(name))}, which is a way to run code"
     elif name in ("format", "format_map"):
         for pattern in sorted(strings(flow.values(owner))):
             for field in _field_names(pattern):

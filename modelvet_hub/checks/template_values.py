@@ -1,46 +1,34 @@
 """What a template's expression might hold, as far as its constants tell.
 
-A value is a string, a small integer or a tuple (a list or dict, one set of values an item). Two
-marks stand inside strings for text that is not known: DATA came from the conversation, and BUILT
-was made by the template, in a way not followed here, from something that can spell an internal
-name.
+A value is a string, a small integer, a tuple (a list or dict, one set of values an item) or a
+heap (the strings of a list or dict whose order and depth are forgotten). Marks stand inside
+strings for text that is not known.
 """
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
-from itertools import product
-from math import prod
 from typing import TypeAlias
 
-Value: TypeAlias = "str | int | tuple[Values, ...]"
+from modelvet_hub.checks.template_marks import (
+    BUILT,
+    DATA,
+    PIECE,
+    has_underscore,
+    is_known,
+    mark_for,
+)
+
+Value: TypeAlias = "str | int | tuple[Values, ...] | frozenset[str]"
 Values: TypeAlias = frozenset[Value]
 
-DATA, BUILT = "\ufdd0", "\ufdd1"
 UNKNOWN: Values = frozenset({DATA})
 DISGUISED: Values = frozenset({BUILT})
+ANYTHING: Values = frozenset({BUILT, frozenset({BUILT})})  # disguised, and perhaps no string
 
 MAX_ALTERNATIVES = 32
 MAX_ITEMS = 64
-MAX_TEXT = 512
-
-# A generator leads to its frame, and a frame to the built-ins, with no leading underscore.
-_FRAME_NAMES = re.compile(r"(gi|cr|ag|tb)_(frame|code)|f_(back|builtins|code|globals|locals)")
-_PLAIN_FIELD = re.compile(r"%[sd]|\{\}")
-_CHARACTER_FIELD = re.compile(r"%[^a-zA-Z%]{0,40}[hlL]?c|\)[^a-zA-Z%]{0,40}c|:[^{}]{0,40}(c\}|\{)")
-
-_TEXT_METHODS = frozenset(
-    {"lower", "upper", "title", "capitalize", "casefold", "swapcase"}
-    | {"strip", "lstrip", "rstrip", "removeprefix", "removesuffix", "replace", "split", "rsplit"}
-)
-
-
-def is_internal(name: str) -> bool:
-    """Whether looking up `name` reaches into Python. DATA may turn out to be empty."""
-    bare = name.replace(DATA, "")
-    return name.startswith("_") or bare.startswith("__") or bool(_FRAME_NAMES.fullmatch(bare))
+MAX_TEXT = 16 << 10  # of the alternatives together
 
 
 def strings(values: Iterable[Value]) -> Iterator[str]:
@@ -48,22 +36,43 @@ def strings(values: Iterable[Value]) -> Iterator[str]:
     for value in values:
         if isinstance(value, str):
             yield value
+        elif isinstance(value, frozenset):
+            yield from value
         elif isinstance(value, tuple):
             for item in value:
                 yield from strings(item)
 
 
-def blur(values: Iterable[Value]) -> Values:
-    """Forget the values, but not that one of them was dangerous."""
-    risky = any(BUILT in text or "__" in text or is_internal(text) for text in strings(values))
-    return DISGUISED if risky else UNKNOWN
+def heap(values: Iterable[Value], room: int = MAX_ALTERNATIVES) -> Values:
+    """One list of all the strings; of their marks, if there are more than `room`."""
+    texts = frozenset(strings(values))
+    return frozenset({texts if len(texts) <= room else frozenset(map(mark_for, texts))})
 
 
-def scramble(subject: Values, arguments: Iterable[Values] = ()) -> Values:
-    """The result of an operation that is not followed: it may bring any underscore to the front."""
-    if any("_" in text or BUILT in text for text in strings(subject)):
+def blur(values: Values, room: int = MAX_ALTERNATIVES) -> Values:
+    """A few values that stand for all of these, and for the harm that they could do."""
+    lists = [value for value in values if isinstance(value, tuple | frozenset)]
+    marks: Values = frozenset(mark_for(str(v)) for v in values if isinstance(v, str | int))
+    return marks | heap(lists, room) if lists else marks
+
+
+def mix(values: Iterable[Value]) -> Values:
+    """A text made of these, whole, in any order and number."""
+    marks = {mark_for(text) for text in strings(values)}
+    return DISGUISED if marks & {BUILT, PIECE} else frozenset(marks) or UNKNOWN
+
+
+def scramble(subject: Iterable[Value], arguments: Iterable[Values] = ()) -> Values:
+    """A text made in a way that is not followed: it may bring any underscore to the front."""
+    if any(map(has_underscore, strings(subject))):
         return DISGUISED
-    return blur(value for argument in arguments for value in argument)
+    return mix(value for argument in arguments for value in argument)
+
+
+def opaque(subject: Values, arguments: Sequence[Values]) -> Values:
+    """The result of an unknown call, which may also be a list."""
+    text = scramble(subject, arguments)
+    return text if text == UNKNOWN else text | heap(text)
 
 
 def union(alternatives: Iterable[Values]) -> Values:
@@ -72,35 +81,60 @@ def union(alternatives: Iterable[Values]) -> Values:
 
 
 def sequence(items: Sequence[Values]) -> Values:
-    """One list. Lists inside it are blurred, so that values never nest."""
+    """One list. Lists inside it become heaps, so that values nest no deeper."""
     if len(items) > MAX_ITEMS:
-        return blur(value for item in items for value in item)
-    flat = (
-        union(blur([value]) if isinstance(value, tuple) else frozenset({value}) for value in item)
-        for item in items
-    )
-    return frozenset({tuple(flat)})
+        return heap(value for item in items for value in item)
+    return frozenset({tuple(map(_as_item, items))})
 
 
-def items_of(values: Values) -> Values:
+def _as_item(values: Values) -> Values:
+    lists = frozenset(value for value in values if isinstance(value, tuple | frozenset))
+    return (values - lists) | heap(lists) if lists else values
+
+
+def items_of(values: Iterable[Value]) -> Values:
     """What a loop over the values might see."""
-    return union(
-        union(value) if isinstance(value, tuple) else scramble(frozenset({value}))
-        for value in values
-    )
+    items: list[Values] = []
+    for value in values:
+        if isinstance(value, tuple):
+            items += value
+        elif isinstance(value, frozenset):
+            items += [value, frozenset({value})]
+        else:
+            items.append(frozenset({PIECE}) if has_underscore(str(value)) else UNKNOWN)
+    return union(items)
+
+
+def unpacked(values: Values, count: int) -> Values:
+    """What each of `count` names might take from the values."""
+    lists = [value for value in values if isinstance(value, tuple | frozenset)]
+    # Beside a heap lie its own strings, and only one of the right length would unpack.
+    fitting = [value for value in values if isinstance(value, str) and len(value) == count]
+    return items_of([*lists, *fitting] if lists else values)
 
 
 def concatenate(parts: Iterable[Values]) -> Values:
     texts = {""}
     for part in parts:
-        # The text of a list or of a lazy filter holds Python's own names.
-        endings = {BUILT if isinstance(value, tuple) else str(value) for value in part}
+        endings = {ending for value in part for ending in _as_text(value)}
         if len(texts) * len(endings) > MAX_ALTERNATIVES:
-            endings = set(strings(blur(endings)))
-        texts = {text + ending for text in texts for ending in endings}
-        if any(len(text) > MAX_TEXT for text in texts):
-            texts = set(strings(blur(texts)))
+            endings = set(map(mark_for, endings))
+        texts = {_glue(text, ending) for text in texts for ending in endings}
+        if len(texts) > MAX_ALTERNATIVES or sum(map(len, texts)) > MAX_TEXT:
+            texts = set(map(mark_for, texts))
     return frozenset(texts)
+
+
+def _as_text(value: Value) -> Iterable[str]:
+    if isinstance(value, frozenset):
+        return strings(mix(value))
+    # The text of a list or of a lazy filter holds Python's own names.
+    return [BUILT if isinstance(value, tuple) else str(value)]
+
+
+def _glue(left: str, right: str) -> str:
+    text = left + right
+    return BUILT if BUILT in text or (left and right and PIECE in text) else text
 
 
 def add(left: Values, right: Values) -> Values:
@@ -108,58 +142,52 @@ def add(left: Values, right: Values) -> Values:
     texts = [frozenset(v for v in side if isinstance(v, str)) for side in (left, right)]
     if all(texts):
         results.append(concatenate(texts))
-    lists = [[v for v in side if isinstance(v, tuple)] for side in (left, right)]
-    if len(lists[0]) == len(lists[1]) == 1:
-        results.append(sequence(lists[0][0] + lists[1][0]))
-    elif any(lists):
-        results.append(blur(lists[0] + lists[1]))
+    match [[v for v in side if isinstance(v, tuple | frozenset)] for side in (left, right)]:
+        case [[tuple(first)], [tuple(second)]]:
+            results.append(sequence(first + second))
+        case [ones, others] if ones or others:
+            results.append(heap([*ones, *others, DATA]))
     return union(results) or UNKNOWN
 
 
+def repeat(sides: Values) -> Values:
+    """The result of `*`."""
+    results = [UNKNOWN]
+    for value in sides:
+        if isinstance(value, str):
+            results.append(DISGUISED if PIECE in value else frozenset({value}))
+        elif not isinstance(value, int):
+            results += [frozenset({value}), heap([value])]
+    return union(results)
+
+
 def join(subject: Values, separator: Values) -> Values:
-    if len(subject) > 4:
-        return scramble(subject, [separator])
     results = []
     for value in subject:
-        if isinstance(value, tuple):
+        if isinstance(value, tuple) and len(subject) <= 4:
             results.append(concatenate([part for item in value for part in (separator, item)][1:]))
+        elif isinstance(value, tuple | frozenset):
+            results.append(mix([value, *separator]))
+        elif isinstance(value, str) and has_underscore(value):
+            results.append(DISGUISED)  # filters may have dropped or moved its characters
         else:
             results.append(concatenate([frozenset({value}), separator]))
     return union(results)
 
 
-def fill(patterns: Values, arguments: Sequence[Values]) -> Values:
-    """The result of `%`, the `format` filter or `str.format`."""
-    results = []
-    for pattern in patterns:
-        if not isinstance(pattern, str):
-            results.append(UNKNOWN)
-        elif _CHARACTER_FIELD.search(pattern):
-            results.append(DISGUISED)
-        elif len(pieces := _PLAIN_FIELD.split(pattern)) == len(arguments) + 1:
-            parts: list[Values] = [frozenset({pieces[0]})]
-            for argument, piece in zip(arguments, pieces[1:], strict=True):
-                parts += [argument, frozenset({piece})]
-            results.append(concatenate(parts))
-        else:
-            results.append(scramble(frozenset({pattern}), arguments))
-    return union(results)
-
-
 def pick(subject: Values, keys: Values) -> Values:
     """The result of `subject[key]`."""
-    index = next(iter(keys)) if len(keys) == 1 else None
+    key = next(iter(keys)) if len(keys) == 1 else None
     results: list[Values] = []
     for value in subject:
-        if isinstance(value, tuple):
-            # Any item: a dict is kept as a list, and filters may have reordered this one.
-            results.append(union(value))
-        elif isinstance(index, int) and is_known(value) and isinstance(value, str):
-            results.append(frozenset({value[index:][:1]}))
-        elif isinstance(index, str) and is_known(index):
-            results.append(DISGUISED if value == BUILT else UNKNOWN)
+        if isinstance(value, str) and isinstance(key, int) and is_known(value):
+            results.append(frozenset({value[key:][:1]}))
+        elif isinstance(value, str) and isinstance(key, str) and is_known(key):
+            # A bound method still holds its string.
+            results.append(blur(frozenset({value})) if hasattr(str, key) else UNKNOWN)
         else:
-            results.append(scramble(frozenset({value})))
+            # Any item: a dict is kept as a list, and filters may have reordered this one.
+            results.append(items_of([value]))
     return union(results) or UNKNOWN
 
 
@@ -167,34 +195,12 @@ def cut(subject: Values, bounds: slice | None) -> Values:
     """The result of slicing; `bounds` is None unless they are constants."""
     results: list[Values] = []
     for value in subject:
-        if isinstance(value, tuple):
-            results.append(frozenset({value}) if bounds is None else frozenset({value[bounds]}))
+        if isinstance(value, tuple) and bounds is not None:
+            results.append(frozenset({value[bounds] or value}))  # one item may stand for many
+        elif isinstance(value, tuple | frozenset):
+            results.append(frozenset({value}))
         elif isinstance(value, str) and bounds is not None and is_known(value):
             results.append(frozenset({value[bounds]}))
         else:
-            results.append(scramble(frozenset({value})))
+            results.append(scramble([value]))
     return union(results)
-
-
-def edit(method: str, subject: Values, arguments: Sequence[Values]) -> Values:
-    """The result of a string method, or of the filter of the same name."""
-    if method not in _TEXT_METHODS or len(arguments) > 3:
-        return scramble(subject, arguments)
-    if len(subject) * prod(map(len, arguments)) > MAX_ALTERNATIVES:
-        return scramble(subject, arguments)
-    return union(_edit_one(method, text, rest) for text, *rest in product(subject, *arguments))
-
-
-def _edit_one(method: str, text: Value, arguments: list[Value]) -> Values:
-    texts = list(strings([text, *arguments]))
-    if all(BUILT not in t and len(t) <= MAX_TEXT for t in texts) and all(map(is_known, arguments)):
-        with suppress(TypeError, ValueError):
-            result: str | list[str] = getattr(str, method)(text, *arguments)
-            if isinstance(result, list):
-                return sequence([frozenset({piece}) for piece in result])
-            return concatenate([frozenset({result})])
-    return scramble(frozenset({text}), [frozenset(arguments)])
-
-
-def is_known(value: Value) -> bool:
-    return not isinstance(value, str) or not (DATA in value or BUILT in value)

@@ -112,6 +112,39 @@ ESCAPES = [
     "{% import 'other' as other %}",
     "{% from 'other' import thing %}",
     "{% extends 'other' %}",
+    "{% for k in ['__class__', 'a'] %}{{ x[loop.previtem] }}{% endfor %}",
+    "{% for k in ['a', '__class__'] %}{% set l = loop %}{{ x[l['nextitem']] }}{% endfor %}",
+    "{% for k in ['a'] recursive %}{{ x[k] }}{{ loop(['__class__']) }}{% endfor %}",
+    "{% for k in ['a'] recursive %}{{ x[k] }}{{ loop(iterable=['__class__']) }}{% endfor %}",
+    "{% for k in y recursive %}{% set f = loop %}{{ x[k] }}{{ f(['__class__']) }}{% endfor %}",
+    "{% for k in y recursive %}__class__{% set unused = x[loop([])] %}{% endfor %}",
+    "{% for pair in {'a': '__class__'}.items() %}{{ x[pair|last] }}{% endfor %}",
+    "{{ x[[['x_x_class_x_']][0][0]|replace('x', '')] }}",
+    "{{ x[[['XXclassXX']][0][0]|replace('X', '_')] }}",
+    "{{ x[['XXclassXX']|map('replace', 'X', '_')|first] }}",
+    "{{ x[['gi_', 'frame']|map('lower')|join] }}",
+    "{{ x[[{'a': '__class__'}]|map(attribute='a')|first] }}",
+    "{{ x[y|map(attribute='a', default='__class__')|first] }}",
+    "{{ x['{0[1]}{0[1]}class'.format('a_')] }}",
+    "{% set cut = 'x__class__'.lstrip %}{{ x[cut('x')] }}",
+    "{% set n = namespace() %}{% for c in 'a_' %}{% set n.s = n.s ~ c %}{% endfor %}{{ x[n.s] }}",
+    "{{ ('" + "word " * 4000 + "{0._private}').strip().format(x) }}",
+    "{{ x[dict(['a __class__'.split()]).a] }}",
+    "{% set d = {'a': '__class__'} %}{% set get = d.get %}{{ x[get('a')] }}",
+    # An underscore name that is not the template's own key, or is made from one.
+    "{{ x._private }}",
+    "{% set d = dict(_order=1) %}{{ x['_private'] }}",
+    "{% set d = other(_order=1) %}{{ x|map(attribute='_order') }}",
+    "{% set d = {'a': '_order'} %}{{ x|attr('_order') }}",
+    "{% set d = dict(__class__=1) %}{{ x.__class__ }}",
+    "{% set d = dict(_Namespace__attrs=1) %}{{ x._Namespace__attrs }}",
+    "{% set d = dict(_class_=1) %}{{ x['_' ~ '_class_' ~ '_'] }}",
+    "{% set d = dict(_class_=1) %}{{ x['_' * 2 ~ 'class' ~ '_' * 2] }}",
+    "{% set d = dict(_funcs=1) %}{{ x['_funcs'[:-1]] }}",
+    "{% set d = dict(_funcs=1) %}{{ x['_funcs'|reject('eq', 's')|join] }}",
+    "{% set d = dict(_FUNC=1) %}{{ x['_FUNC'|lower] }}",
+    "{% set d = dict(_order=1) %}{{ x|sort(attribute='_order.__class__') }}",
+    "{% set n = namespace(_name='__class__') %}{{ x[n['_name']] }}",
 ]
 
 ORDINARY = [
@@ -137,6 +170,26 @@ ORDINARY = [
     "{% for m in messages %}{% generation %}{{ m }}{% endgeneration %}{% break %}{% endfor %}",
     "{%- for m in messages %}{% continue %}{% do seen.append(m) %}{% endfor -%}",
     "{{ strftime_now('%d %b %Y') }}{{ raise_exception('no') }}{{ x|not_a_known_filter }}",
+    "{% set l = l + [dict(b, _order=1)] %}{{ l|sort(attribute='_order') }}",
+    "{% set d = {'_rank': 1} %}{{ d._rank }}{{ d['_rank'] }}{{ '{0[_rank]}'.format(d) }}",
+    "{% set d = {'_id': 1} %}{% set key = '_id' %}{{ d[key] }}{{ l|groupby('meta._id') }}",
+    "{% set n = namespace(l=[]) %}{% for m in n.l %}{{ tokens[m.get('task')] }}"
+    "{% set n.l = n.l + [dict(m, _order=1, text='<a_b>' ~ m.text)] %}{% endfor %}",
+    "{% set n = namespace(_seen=0) %}{{ n._seen }}{{ n|attr('_seen') }}",
+    "{% set n = namespace() %}{% set n._last_role = m.role %}{{ names[n._last_role] }}",
+    "{% set c = m.content %}{% for k in c %}{{ c[k] }}{% endfor %}{% set c = '<tool_use>' + c %}",
+    "{% for k in c %}{{ c[k|lower] }}{% endfor %}{% set c = '<a_b>' ~ c.split('</think>')[-1] %}",
+    "{% set a = call.arguments or 'no_args' %}{% for k in a %}{{ a[k] }}{% endfor %}",
+    "{% for k, v in a.items() %}{{ a[k] }}{% endfor %}{% set a = ('<a_b>' ~ a)|tojson %}",
+    "{% set pad = '<|image_pad|>' %}{{ names[pad[i]] }}",
+    "{% for k in ['tool_calls', 'content']|map('lower') %}{{ m[k] }}{{ m[k ~ '_id'] }}{% endfor %}",
+    "{% for k in ['tool-calls']|map('replace', '-', '_')|list %}{{ m[k] }}{% endfor %}",
+    "{% for k in tools|map(attribute='function_name') %}{{ m[k ~ '_id'] }}{% endfor %}",
+    "{% for k, v in [('tool_call', 'a')] %}{{ m[k ~ '_id'] }}{% endfor %}",
+    "{% for k in ['tool_calls', 'content'] %}{{ m[loop.previtem] }}{% endfor %}",
+    "{% for k in y recursive %}{{ y[k] }}{{ y[loop.index0] }}{{ loop(['sub_items']) }}{% endfor %}",
+    "{% set l = [{'role': 'system', 'content': 'Use <tool_call>'}] + l %}"
+    "{% for m in l %}{{ names[m.role|replace('-', '_')] }}{{ ends[m.role ~ '_end'] }}{% endfor %}",
 ]
 
 
@@ -152,6 +205,75 @@ def test_escape_is_found(text):
 @pytest.mark.parametrize("text", ORDINARY)
 def test_look_alike_passes(text):
     assert found(text) == []
+
+
+@pytest.mark.parametrize("sentences", [70, 7000])
+@pytest.mark.parametrize("step", [".strip()", "|trim|upper", " ~ date", ".lstrip().rstrip()"])
+def test_a_long_prompt_can_be_formatted(sentences, step):
+    prompt = "You are {name}. Use <tool_call>." + " Be kind." * sentences
+    assert found(f"{{{{ ('{prompt}'{step}).format(name='x') }}}}") == []
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "[['a_']][0][0][1]",
+        "[[[['a_']]]]|first|first|first|first|last",
+        "{'a': {'b': 'a_'}}.a.b[1]",
+        "dict({'a': 'a_'}).a[1]",
+        "(['a_'] + y)[0][1]",
+        "['a_']|map('last')|first",
+        "['a_']|map(attribute='1')|first",
+        "(y ~ 'a_')[-1]",
+        "('a_'|list + ['b'])[1]",
+        "dict([('a', 'a_')]).a[1]",
+        "{y: 'a_'}.get('a')[1]",
+        "dict(**{'a': 'a_'})['a'][1]",
+        f"{[f'a_{n}' for n in range(100)]}[0][1]",
+        f"('{'a' * 20_000}_' ~ y)[-1]",
+    ],
+    ids=lambda source: source[:40],
+)
+@pytest.mark.parametrize("name", ["u ~ u ~ 'class' ~ u ~ u", "u * 2", "([u] * 2)|join"])
+def test_an_underscore_taken_from_a_constant(source, name):
+    assert found(f"{{% set u = {source} %}}{{{{ x[{name}] }}}}") == ["template.code"]
+
+
+def test_an_underscore_unpacked_from_a_constant():
+    assert found("{% set a, u = 'a_' %}{{ x[u ~ u ~ 'class'] }}") == ["template.code"]
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("_iterable", "_recurse", "_environment", "_func", "_body_stream", "_context"),
+        *("_undefined_obj", "_fail_with_undefined_error", "_compile", "_debug_info", "_asdict"),
+    ],
+)
+def test_storing_a_key_does_not_open_an_attribute_of_jinja(name):
+    assert found(f"{{% set d = dict({name}=1) %}}{{{{ x.{name} }}}}") == ["template.code"]
+
+
+def relay(length, name):
+    """Macros that hand a name back up the page, against the order in which it is read."""
+    macros = (
+        f"{{% macro m{n + 1}(a{n + 1}) %}}{{{{ m{n}(a{n + 1}) }}}}{{% endmacro %}}"
+        for n in range(length)
+    )
+    first = "{% macro m0(a0) %}{{ x[a0] }}{% endmacro %}"
+    return first + "".join(macros) + f"{{{{ m{length}('{name}') }}}}"
+
+
+@pytest.mark.parametrize("length", [2, 3, 200])
+def test_a_name_is_followed_through_any_number_of_macros(length):
+    assert found(relay(length, "__class__")) == ["template.code"]
+    assert found(relay(length, "tool_calls")) == []
+
+
+def test_values_that_have_not_settled_are_no_pass(monkeypatch):
+    monkeypatch.setattr("modelvet_hub.checks.template_variables.MAX_WORK", 2000)
+    assert found(relay(2, "tool_calls")) == []
+    assert found(relay(200, "tool_calls")) == ["template.unreadable"]
 
 
 def test_message_names_the_place_the_line_and_the_attribute():
