@@ -8,8 +8,6 @@ from typing import Protocol
 
 from modelvet_hub.result import Finding
 
-MAX_SIDE_FILE_BYTES = 64 << 20
-
 
 class Source(Protocol):
     """The bytes of one file, wherever they are.

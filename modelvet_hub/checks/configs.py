@@ -7,18 +7,17 @@ from modelvet_hub.checks.base import Inspection, Source
 from modelvet_hub.checks.indexes import check_paths
 from modelvet_hub.checks.side_files import (
     Members,
-    UnreadableJson,
-    read_json,
+    inspect_side_file,
+    parse_json,
     strings_in,
     values_of,
     walk,
 )
-from modelvet_hub.checks.templates import MAX_TEMPLATE_BYTES, check_template, unreadable
+from modelvet_hub.checks.templates import Template, check_templates
 from modelvet_hub.result import Finding
 from modelvet_hub.wording import quoted, some
 
-MAX_TEMPLATES = 64
-MAX_TEMPLATE_TOTAL = 2 * MAX_TEMPLATE_BYTES
+MAX_CONFIG_BYTES = 16 << 20  # a speech model's tokenizer lists some 65,000 added tokens in 12 MB
 
 # transformers reads "owner/name" under these keys as a kernel to fetch from the Hub and import.
 _KERNEL_KEYS = frozenset(
@@ -29,14 +28,18 @@ _KERNEL_KEYS = frozenset(
 _ACTIVATION = re.compile(r"torch\.nn\.|transformers\.activations\.")
 _TEMPLATE_KEYS = frozenset({"chat_template", "chat_template_jinja"})
 _KEYS = _KERNEL_KEYS | _TEMPLATE_KEYS | {"trust_remote_code", "auto_map", "custom_pipelines"}
+# The keys of maps from a label or token to its number: label2id, lang_to_id, vocab.
+_NUMBERING = re.compile(r"(2|_)(ids?|idx|index|map|mapping)\Z|vocab|label|tokens|classes|stoi")
 
 
 def inspect_config(name: str, source: Source) -> Inspection:
     """`name` is the base name in lower case."""
-    try:
-        document = read_json(source)
-    except UnreadableJson as error:
-        return Inspection("config", (error.finding(),))
+    return inspect_side_file(
+        source, "config", MAX_CONFIG_BYTES, lambda data: _judge(name, parse_json(data))
+    )
+
+
+def _judge(name: str, document: object) -> Inspection:
     settings = _settings(document)
     weights = strings_in(values_of(document, "transformers_weights"))
     findings = (
@@ -62,9 +65,19 @@ def _settings(document: object) -> dict[str, list[object]]:
             for key, inner in value:
                 if key in _KEYS:
                     found.setdefault(key, []).append(inner)
-                else:
+                elif not _is_vocabulary(key, inner):
                     pending.append(inner)
     return found
+
+
+def _is_vocabulary(key: str, value: object) -> bool:
+    """Its keys are data, and any word may be among them."""
+    return (
+        isinstance(value, Members)
+        and all(isinstance(number, float) for _, number in value)
+        and bool(_NUMBERING.search(key))
+        and not key.endswith(("config", "kwargs"))
+    )
 
 
 def _kernels(settings: dict[str, list[object]]) -> Iterator[Finding]:
@@ -130,18 +143,12 @@ def _custom_code(
 
 def _templates(settings: dict[str, list[object]]) -> Iterator[Finding]:
     found = [
-        named
+        Template.of_text(where, text)
         for key in sorted(_TEMPLATE_KEYS & settings.keys())
         for value in settings[key]
-        for named in _named_templates(key, value)
+        for where, text in _named_templates(key, value)
     ]
-    if len(found) > MAX_TEMPLATES or (
-        len(found) > 1 and sum(len(text) for _, text in found) > MAX_TEMPLATE_TOTAL
-    ):
-        yield unreadable("this file", f"its {len(found):,} templates are too much to read")
-        return
-    for where, text in found:
-        yield from check_template(text, where)
+    return check_templates(found)
 
 
 def _named_templates(key: str, value: object) -> Iterator[tuple[str, str]]:

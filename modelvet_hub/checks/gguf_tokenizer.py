@@ -13,6 +13,7 @@ from modelvet_hub.result import Finding
 from modelvet_hub.wording import counted, human_size, quoted
 
 MAX_VOCABULARY_BYTES = 16 << 20
+MAX_CHARSMAP_BYTES = 4 << 20  # sentencepiece's own are about 240 kB
 _TOKENS_AT_ONCE = 280_000
 
 _PREFIX = "tokenizer.ggml."
@@ -22,13 +23,17 @@ _TOKEN_TYPES = _PREFIX + "token_type"
 _CHARSMAP = _PREFIX + "precompiled_charsmap"
 
 # A token takes at least 8 bytes and its type 4.
-KEEP = {_TOKENS: MAX_VOCABULARY_BYTES, _TOKEN_TYPES: MAX_VOCABULARY_BYTES // 2}
+KEEP = {
+    _TOKENS: MAX_VOCABULARY_BYTES,
+    _TOKEN_TYPES: MAX_VOCABULARY_BYTES // 2,
+    _CHARSMAP: MAX_CHARSMAP_BYTES,
+}
 
 _ITEM_TYPES = {
     _TOKENS: ("string",),
     _PREFIX + "merges": ("string",),
     _SCORES: ("f32", "i32"),
-    _TOKEN_TYPES: ("i32",),
+    _TOKEN_TYPES: ("i32", "u32"),
     _PREFIX + "suppress_tokens": ("i32", "u32"),
     _CHARSMAP: ("u8", "i8"),
 }
@@ -80,12 +85,24 @@ def _check_length(entry: Entry, tokens: int) -> Iterator[Finding]:
 
 def _check_charsmap(entry: Entry) -> Iterator[Finding]:
     table = int.from_bytes(entry.data[:4], "little")
-    if entry.size and 4 + table >= entry.size:  # loaders skip an empty one
-        message = (
-            f"Key '{entry.key}' has {counted(entry.size, 'byte')}, too few for its 4-byte length, "
-            f"the table of {counted(table, 'byte')} it announces, and the text that must follow."
+    if not entry.size:
+        return  # loaders skip an empty one
+    if 4 + table >= entry.size:
+        problem = (
+            f"has {counted(entry.size, 'byte')}, too few for its 4-byte length, the table of "
+            f"{counted(table, 'byte')} it announces, and the text that must follow"
         )
-        yield Finding("gguf.charsmap", message, offset=entry.offset, details=(table, entry.size))
+    elif not entry.complete:
+        problem = (
+            f"could not be checked: it is over the limit of {human_size(MAX_CHARSMAP_BYTES)}, "
+            "or the tokenizer's keys together are over theirs"
+        )
+    elif not entry.data.endswith(b"\0"):
+        problem = "ends in text with no closing NUL, so a loader would read past its end"
+    else:
+        return
+    message = f"Key '{entry.key}' {problem}."
+    yield Finding("gguf.charsmap", message, offset=entry.offset, details=(table, entry.size))
 
 
 def _check_special_ids(

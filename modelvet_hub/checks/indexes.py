@@ -3,11 +3,23 @@
 import posixpath
 import re
 from collections.abc import Iterable, Iterator
+from functools import partial
 
 from modelvet_hub.checks.base import Inspection, Located, RepoView, Source
-from modelvet_hub.checks.side_files import Members, UnreadableJson, read_json, values_of, walk
+from modelvet_hub.checks.magic import HEAD_BYTES
+from modelvet_hub.checks.side_files import (
+    Members,
+    UnreadableJson,
+    first_record,
+    inspect_side_file,
+    parse_json,
+    values_of,
+    walk,
+)
 from modelvet_hub.result import Finding
 from modelvet_hub.wording import counted, quoted, some
+
+MAX_INDEX_BYTES = 64 << 20
 
 # Absolute, UNC, drive or URL, a parent folder (Windows ignores spaces after it), or cut by NUL.
 _ESCAPES = re.compile(r"^[/\\]|^[a-z]+:|(^|[/\\])\.\. *([/\\]|\Z)|\0", re.IGNORECASE)
@@ -15,10 +27,24 @@ _ESCAPES = re.compile(r"^[/\\]|^[a-z]+:|(^|[/\\])\.\. *([/\\]|\Z)|\0", re.IGNORE
 
 def inspect_index(source: Source, *, of_weights: bool) -> Inspection:
     """`of_weights`: the name says so, as in `model.safetensors.index.json`."""
+    if not of_weights and _is_json_lines(source.head[:HEAD_BYTES]):
+        return Inspection("unknown")
+    judge = partial(_judge, of_weights=of_weights)
+    return inspect_side_file(source, "index", MAX_INDEX_BYTES, judge)
+
+
+def _is_json_lines(data: bytes | bytearray) -> bool:
+    """Loaders refuse a second value or stop before it, so only the first could be an index."""
+    return any(not values_of(record, "weight_map") for record in first_record(data))
+
+
+def _judge(data: bytearray, *, of_weights: bool) -> Inspection:
     try:
-        document = read_json(source)
-    except UnreadableJson as error:
-        return Inspection("index", (error.finding(),))
+        document = parse_json(data)
+    except UnreadableJson:
+        if not of_weights and _is_json_lines(data):  # with a first line longer than the head
+            return Inspection("unknown")
+        raise
     maps = values_of(document, "weight_map")
     if not maps:
         if not of_weights:

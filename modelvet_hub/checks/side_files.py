@@ -1,9 +1,10 @@
 """Reading a JSON side file within bounds, keeping every copy of a repeated key."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
-from modelvet_hub.checks.base import MAX_SIDE_FILE_BYTES, Source
+from modelvet_hub.checks.base import Inspection, Source
+from modelvet_hub.checks.memory_turns import room_for, turn_to_parse
 from modelvet_hub.result import Finding
 from modelvet_hub.wording import human_size
 
@@ -16,31 +17,68 @@ class Members(tuple[tuple[str, object], ...]):
     __slots__ = ()
 
 
+# No check needs an exact integer, and `float` takes any number of digits.
+_DECODER = json.JSONDecoder(object_pairs_hook=Members, parse_int=float)
+
+
 class UnreadableJson(Exception):
     """Its text is the reason, as a clause."""
 
-    def finding(self) -> Finding:
-        return Finding("config.unreadable", f"This file could not be checked: {self}.")
+
+def inspect_side_file(
+    source: Source, kind: str, limit: int, judge: Callable[[bytearray], Inspection]
+) -> Inspection:
+    """`judge` parses the bytes, and what it parsed is gone before the next large file's turn."""
+    if source.size > limit:
+        size, most = human_size(source.size), human_size(limit)
+        return _unreadable(kind, f"it is {size}, over the limit of {most} for {kind} files")
+    with room_for(source.size):
+        data = bytearray()
+        for chunk in source.chunks(0, source.size):
+            data += chunk
+        with turn_to_parse(source.size):
+            try:
+                return judge(data)
+            except UnreadableJson as error:
+                return _unreadable(kind, str(error))
+            finally:
+                del data
 
 
-def read_json(source: Source) -> object:
-    if source.size > MAX_SIDE_FILE_BYTES:
-        size, limit = human_size(source.size), human_size(MAX_SIDE_FILE_BYTES)
-        raise UnreadableJson(f"it is {size}, over the limit of {limit} for a side file")
-    data = source.read(0, source.size)
-    if not data.strip():
+def _unreadable(kind: str, reason: str) -> Inspection:
+    message = f"This file could not be checked: {reason}."
+    return Inspection(kind, (Finding("config.unreadable", message),))
+
+
+def parse_json(data: bytearray) -> object:
+    if not data or data.isspace():
         return Members()  # publishers add an empty config.json to have downloads counted
-    if sum(map(data.count, (b",", b"[", b"{"))) > MAX_JSON_VALUES:
+    if _has_too_many_values(data):
         raise UnreadableJson(f"it holds more than {MAX_JSON_VALUES:,} values")
     try:
-        # No check needs an exact integer, and `float` takes any number of digits.
-        return json.loads(data, object_pairs_hook=Members, parse_int=float)
+        return _DECODER.decode(data.decode(json.detect_encoding(data), "surrogatepass"))
     except json.JSONDecodeError as error:
         raise UnreadableJson(f"line {error.lineno:,} is not valid JSON") from None
     except UnicodeDecodeError:
         raise UnreadableJson("it is not UTF-8 text") from None
     except RecursionError:
         raise UnreadableJson("it is nested too deeply") from None
+
+
+def first_record(data: bytes | bytearray) -> list[object]:
+    """The first of several JSON values, as in JSON Lines; empty for anything else."""
+    if _has_too_many_values(data):
+        return []
+    text = data.decode("utf-8-sig", "replace").strip()
+    try:
+        record, end = _DECODER.raw_decode(text)
+    except (json.JSONDecodeError, RecursionError):
+        return []
+    return [record] if end < len(text) else []
+
+
+def _has_too_many_values(data: bytes | bytearray) -> bool:
+    return sum(map(data.count, (b",", b"[", b"{"))) > MAX_JSON_VALUES
 
 
 def values_of(document: object, key: str) -> list[object]:

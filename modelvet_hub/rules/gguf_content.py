@@ -25,7 +25,8 @@ RULES: tuple[Rule, ...] = (
         "gguf.charsmap",
         "Character map that overruns itself",
         "The tokenizer's precompiled_charsmap starts with the length of its own table. llama.cpp "
-        "has trusted that length and read past the data (GHSA-ppcr-mg43-5hq3).",
+        "has trusted that length, and that the text after the table ends in a NUL, and so read "
+        "past the data (GHSA-ppcr-mg43-5hq3). A map too large to check is reported here too.",
         DAMAGED,
     ),
     Rule(

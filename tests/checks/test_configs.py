@@ -3,10 +3,11 @@ import json
 import pytest
 
 from modelvet_core import DEFAULT
-from modelvet_hub.checks.base import MAX_SIDE_FILE_BYTES
-from modelvet_hub.checks.configs import MAX_TEMPLATES
+from modelvet_hub.checks.configs import MAX_CONFIG_BYTES
+from modelvet_hub.checks.indexes import MAX_INDEX_BYTES
 from modelvet_hub.checks.routing import inspect_file
 from modelvet_hub.checks.side_files import MAX_JSON_VALUES
+from modelvet_hub.checks.templates import MAX_TEMPLATES
 from testkit.inspecting import inspect, message, rules
 from testkit.memory import MemorySource
 
@@ -26,6 +27,10 @@ def encoded(document):
         {"text_config": {"_experts_implementation_internal": "someone/kernel"}},
         {"model_type": "lightglue", "trust_remote_code": True},
         {"trust_remote_code": "no"},
+        {"trust_remote_code": 1},
+        {"detector": {"trust_remote_code": 1}},
+        {"label_encoder_config": {"trust_remote_code": 1}},
+        {"label_encoder": {"model_type": "bert", "trust_remote_code": 1}},
         {"in_features": 8, "activation_function": "builtins.print"},
     ],
 )
@@ -120,6 +125,25 @@ def test_every_copy_of_a_key_is_judged(texts):
     assert rules("tokenizer_config.json", data) == ["template.code"]
 
 
+@pytest.mark.parametrize("key", ["label2id", "lang_to_id", "vocab", "added_tokens_encoder"])
+def test_labels_and_tokens_are_not_settings(key):
+    words = {"other": 0, "trust_remote_code": 1, "auto_map": 2}
+    assert rules("config.json", encoded({key: words, "text_config": {key: words}})) == []
+
+
+def test_a_tokenizer_with_very_many_added_tokens_passes():
+    flags = dict.fromkeys(["lstrip", "normalized", "rstrip", "single_word", "special"], False)
+    tokens = {n: {"content": f"<|speech_{n}|>", **flags} for n in range(66_000)}
+    data = json.dumps({"added_tokens_decoder": tokens}, indent=2).encode()
+    assert rules("tokenizer_config.json", data) == []
+
+
+def test_too_many_templates_do_not_hide_a_bad_one():
+    document = {"chat_template": [BAD] + [GOOD] * MAX_TEMPLATES}
+    found = rules("tokenizer_config.json", encoded(document))
+    assert found == ["template.code", "template.unreadable"]
+
+
 def test_tokens_are_not_templates():
     document = {"chat_template": None, "added_tokens_decoder": {"0": {"content": BAD}}}
     assert rules("tokenizer_config.json", encoded(document)) == []
@@ -144,10 +168,13 @@ def test_odd_but_empty_config(data):
     assert rules("config.json", data) == []
 
 
-@pytest.mark.parametrize("name", ["config.json", "model.safetensors.index.json"])
-def test_an_oversized_side_file_is_refused_unread(name):
+@pytest.mark.parametrize(
+    ("name", "limit"),
+    [("config.json", MAX_CONFIG_BYTES), ("model.safetensors.index.json", MAX_INDEX_BYTES)],
+)
+def test_an_oversized_side_file_is_refused_unread(name, limit):
     source = MemorySource(b"{" + b" " * 9000)
-    source.size = MAX_SIDE_FILE_BYTES + 1
+    source.size = limit + 1
     (finding,) = inspect_file(name, source, DEFAULT).findings
     assert (finding.rule, source.requests) == ("config.unreadable", 0)
     assert "over the limit" in finding.message

@@ -4,11 +4,11 @@ import pytest
 
 from modelvet_core import DEFAULT
 from modelvet_hub.checks.gguf import inspect_gguf
-from modelvet_hub.checks.gguf_templates import MAX_TEMPLATES
-from modelvet_hub.checks.templates import MAX_TEMPLATE_BYTES
+from modelvet_hub.checks.gguf_tokenizer import MAX_CHARSMAP_BYTES
+from modelvet_hub.checks.templates import MAX_TEMPLATE_BYTES, MAX_TEMPLATES
 from modelvet_hub.rules import CATALOGUE
 from testkit import models
-from testkit.headers import BOOL, F32, I8, I32, U8, U64, number, numbers
+from testkit.headers import BOOL, F32, I8, I32, U8, U32, U64, number, numbers
 from testkit.memory import MemorySource
 
 TOKENS = "tokenizer.ggml.tokens"
@@ -56,12 +56,20 @@ CASES = [
     (SHORT, {TYPES: numbers(I32, [])}, "0 values for 3", {TYPES: numbers(I32, [1] * 4)}),
     (WRONG_TYPE, {SCORES: numbers(U8, [0] * 3)}, "3 u8 values", {SCORES: numbers(I32, [0] * 3)}),
     (WRONG_TYPE, {TYPES: numbers(I8, [1] * 3)}, "list of i32", {TYPES: numbers(I32, [1] * 3)}),
+    (WRONG_TYPE, {TYPES: numbers(U8, [1] * 3)}, "i32 or u32", {TYPES: numbers(U32, [1] * 3)}),
+    (SHORT, {TYPES: numbers(U32, [1])}, "1 value for 3", {TYPES: numbers(U32, [1] * 3)}),
     (WRONG_TYPE, {TOKENS: numbers(I32, [1])}, "list of string", {TOKENS: [b"\xff"]}),
     (WRONG_TYPE, {MERGES: "a b"}, "a single string", {MERGES: ["a b"]}),
     (WRONG_TYPE, {SUPPRESS: numbers(U8, [1])}, "1 u8 value", {SUPPRESS: numbers(I32, [1])}),
     (WRONG_TYPE, {CHARSMAP: ["x"]}, "u8 or i8", {CHARSMAP: numbers(U8, [])}),
     ("gguf.charsmap", {CHARSMAP: charsmap(996, 1000)}, "996", {CHARSMAP: charsmap(992, 1000)}),
     ("gguf.charsmap", {CHARSMAP: charsmap(0, 3)}, "3 bytes", {CHARSMAP: charsmap(0, 5)}),
+    (
+        "gguf.charsmap",
+        {CHARSMAP: numbers(U8, bytes(240_000) + b"ab")},
+        "no closing NUL",
+        {CHARSMAP: numbers(U8, bytes(240_000) + b"ab\0")},
+    ),
     ("gguf.block-count", {BLOCKS: 0}, "is 0", {"clip.vision.block_count": 0}),
     ("gguf.block-count", {BLOCKS: number(I32, -1)}, "is -1", {BLOCKS: number(U64, 32)}),
     ("gguf.block-count", {BLOCKS: "32"}, "a single string", {BLOCKS: 1}),
@@ -94,8 +102,14 @@ CASES = [
     (
         "template.unreadable",
         named_templates(MAX_TEMPLATES + 1),
-        "33 templates",
+        "65 templates",
         named_templates(MAX_TEMPLATES),
+    ),
+    (
+        "template.unreadable",
+        dict.fromkeys(named_templates(3), "x" * 200_000),
+        "together",
+        dict.fromkeys(named_templates(2), "x" * 200_000),
     ),
 ]
 
@@ -124,6 +138,12 @@ def test_bad_keys_and_their_look_alikes(rule, bad, says, ordinary):
 )
 def test_files_that_are_not_whole_models_pass(metadata):
     assert findings(metadata) == ()
+
+
+def test_a_charsmap_over_the_cap_is_no_pass():
+    [found] = findings({CHARSMAP: charsmap(4, MAX_CHARSMAP_BYTES + 1)})
+    assert found.rule == "gguf.charsmap"
+    assert "could not be checked" in found.message
 
 
 def test_a_vocabulary_without_tensors_passes():

@@ -56,6 +56,21 @@ def test_an_index_of_something_else():
     assert inspect("search.index.json", b'{"home": "/"}').format == "unknown"
 
 
+@pytest.mark.parametrize(
+    "data",
+    [b'{"a": 1}\n{"a": 2}\n', b'{"a": "%s"}\n{"a": 2}' % (b"x" * 9000), b"[0,0]\n" * 1_100_000],
+    ids=["short", "long lines", "many values"],
+)
+def test_json_lines_are_no_index_unless_named_as_one_of_weights(data):
+    result = inspect("train.index.json", data)
+    assert (result.format, result.findings) == ("unknown", ())
+    assert rules(INDEX, data) == ["config.unreadable"]
+
+
+def test_a_second_line_does_not_hide_a_weight_map():
+    assert rules("train.index.json", index(a="../a") + b"\n{}") == ["config.unreadable"]
+
+
 def test_an_unreadable_index_of_any_name():
     assert rules("any.index.json", b"[" * 200_000) == ["config.unreadable"]
 
