@@ -8,7 +8,8 @@ RULES: tuple[Rule, ...] = (
         "pickle.code",
         "Pickle that can run code",
         "Loading a pickle calls whatever functions it names, with your rights. This one names "
-        "something outside the short list that rebuilds tensors, or could not be read to its end.",
+        "something outside the short list that rebuilds tensors, or could not be read to its end. "
+        "An archive with too many entries to search for a pickle is reported here too.",
         "Use a safetensors or GGUF version of the model, or load this one only if you would run "
         "a program from its publisher.",
         waivable=True,

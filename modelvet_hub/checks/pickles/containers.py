@@ -9,7 +9,7 @@ from modelvet_hub.checks.base import Source
 from modelvet_hub.checks.pickles.allowed import ALLOWED
 from modelvet_hub.checks.pickles.arrays import trace_array
 from modelvet_hub.checks.pickles.bare import find_pickles
-from modelvet_hub.checks.pickles.streams import Decompressed, OutOfSight, bounded, rationed
+from modelvet_hub.checks.pickles.streams import Decompressed, OutOfSight, OverCap, bounded, rationed
 from modelvet_hub.checks.pickles.walker import Trace
 from modelvet_hub.result import Finding
 from modelvet_hub.wording import some
@@ -76,7 +76,10 @@ def _in_zip(name: str, head: bytes, source: Source, *, suspect: bool) -> tuple[T
             if suspect and not archive.directory_is_where_stated():
                 raise OutOfSight(AMBIGUOUS_DIRECTORY)
     except OutOfSight as error:
-        trace.note(str(error))
+        if isinstance(error, OverCap) and not found:
+            trace.too_many = "arrays" if name.endswith(".npz") else "zip entries"
+        else:
+            trace.note(str(error))
         found = found or suspect
     return trace if found else None, keras
 
@@ -114,6 +117,12 @@ def _verdict(trace: Trace) -> Finding:
     if trace.oddity is not None:
         seen = f" (imports seen: {some(imports, 3)})" if imports else ""
         message = f"This file may run code as it is loaded: it {trace.oddity}{seen}."
+        return Finding("pickle.code", message)
+    if trace.too_many is not None:
+        message = (
+            f"No pickle was seen in this file, but it has too many {trace.too_many} to check, "
+            "and any of them could hold one."
+        )
         return Finding("pickle.code", message)
     what = f"only what rebuilds tensors: {some(imports)}" if imports else "nothing"
     return Finding("pickle.tensors-only", f"This file is a pickle, though it imports {what}.")

@@ -2,6 +2,7 @@
 
 import bz2
 import lzma
+import re
 import zlib
 from collections.abc import Callable, Generator, Iterator
 from contextlib import suppress
@@ -14,6 +15,9 @@ MAX_FETCHES = 48
 MAX_PACKED_STREAMS = 4096
 MAX_LZMA_MEMORY = 128 << 20
 _FIRST_WINDOW, _LAST_WINDOW = 64 << 10, 4 << 20
+# LZMA headers that declare no content, which is how a run of zeros reads. A loader goes on to
+# whatever follows them, so they are stepped over, not taken as proof that this is no LZMA file.
+_EMPTY_LZMA = re.compile(rb"(?:.{5}\0{13})*", re.DOTALL)
 
 Fetch = Callable[[int, int], bytes]  # offset and length; shorter only at the end
 
@@ -26,8 +30,12 @@ class OutOfSight(Exception):
     """A loader might carry on from here, but the check cannot. Its text follows "it"."""
 
 
-def too_large() -> OutOfSight:
-    return OutOfSight("is too large to read to the end")
+class OverCap(OutOfSight):
+    """Out of sight for its size alone."""
+
+
+def too_large() -> OverCap:
+    return OverCap("is too large to read to the end")
 
 
 def in_memory(data: bytes) -> Fetch:
@@ -142,7 +150,9 @@ def _unpack(method: str, packed: Iterator[bytes]) -> Iterator[bytes]:
         for _ in range(MAX_PACKED_STREAMS):  # several may follow one another
             if not (data := data or next(packed, b"")):
                 return
-            if method in ("gzip", "zlib"):
+            if method == "lzma" and (empty := _EMPTY_LZMA.match(data)) and empty.end():
+                data = data[empty.end() :]
+            elif method in ("gzip", "zlib"):
                 data = yield from _inflate(data, packed)
             else:
                 data = yield from _expand(method, data, packed)

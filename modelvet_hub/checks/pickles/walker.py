@@ -57,6 +57,7 @@ class Trace:
     calls: bool = False  # whether an import is called with arguments
     finished: int = 0  # pickles read up to their STOP
     opcodes: int = 0
+    too_many: str | None = None  # what a cap stopped the search among, before any pickle showed
 
     def note(self, oddity: str) -> None:
         self.oddity = self.oddity or oddity
