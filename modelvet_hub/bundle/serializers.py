@@ -78,10 +78,14 @@ def _check_json_keeps(value: object) -> None:
     """The json module would silently turn these into something else."""
     if isinstance(value, tuple):
         raise TypeError("JSON would turn a tuple into a list")
+    for plain in (dict, list, str, int, float):
+        if isinstance(value, plain) and type(value) not in (plain, bool):
+            kind = quoted(type(value).__name__)
+            raise TypeError(f"JSON would turn a value of type {kind} into a plain {plain.__name__}")
     if isinstance(value, dict):
         if not all(isinstance(key, str) for key in value):
             raise TypeError("JSON would turn a key that is not a string into one")
-        value = list(value.values())
+        value = [*value, *value.values()]
     if isinstance(value, list):
         for item in value:
             _check_json_keeps(item)

@@ -3,7 +3,9 @@
 import json
 import threading
 import tracemalloc
+from collections import Counter, defaultdict
 from dataclasses import dataclass
+from http import HTTPMethod, HTTPStatus
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -112,6 +114,12 @@ def test_bad_registrations(name, suffix):
         (1, {"parts": {"part": "jsn"}}, "no serializer 'jsn'"),
         ({"labels": [{0: "a"}]}, {"parts": {"part": "json"}}, "key that is not a string"),
         ([(1, 2)], {"parts": {"part": "json"}}, "tuple"),
+        (defaultdict(int, a=1), {"parts": {"part": "json"}}, "'defaultdict' into a plain dict"),
+        ({"a": [Counter("a")]}, {"parts": {"part": "json"}}, "'Counter' into a plain dict"),
+        (type("Row", (list,), {})(), {"parts": {"part": "json"}}, "'Row' into a plain list"),
+        ([True, HTTPStatus.OK], {"parts": {"part": "json"}}, "'HTTPStatus' into a plain int"),
+        ({HTTPMethod.GET: 1}, {"parts": {"part": "json"}}, "'HTTPMethod' into a plain str"),
+        ([np.float64(1)], {"parts": {"part": "json"}}, "'float64' into a plain float"),
         ({1}, {"parts": {"part": "json"}}, "Cannot save 'part' as json"),
         ("text", {"parts": {"part": "bytes"}}, "Cannot save 'part' as bytes"),
         ({"w": [1]}, {"parts": {"part": "safetensors"}}, "NumPy arrays"),
