@@ -23,7 +23,7 @@ class Handover(BaseException):
 
 def run(
     command: Annotated[
-        list[str], Argument(metavar="PROGRAM ARG", help="A script or module, and its arguments.")
+        list[str], Argument(metavar="PROGRAM", help="A script or module, and its arguments.")
     ],
     module: Annotated[bool, Option("-m", help="Run a module, as `python -m` does.")] = False,
     policy: options.PolicyFile = None,
