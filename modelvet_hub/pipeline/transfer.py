@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import errno
 import shutil
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import partial
@@ -14,9 +14,9 @@ from modelvet_hub.errors import CouldNotCheck, WrongBytes
 from modelvet_hub.pipeline.download import SMALLEST_PART_BYTES, Download, require_inspected
 from modelvet_hub.pipeline.job import Item, Job
 from modelvet_hub.pipeline.origins import locate
-from modelvet_hub.store.staging import Range, StagedFile, resumable_bytes
+from modelvet_hub.store.staging import StagedFile, resumable_bytes
 from modelvet_hub.wording import human_size, quoted
-from modelvet_hub.workers import for_each
+from modelvet_hub.workers import check_cancelled, for_each
 
 _DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
@@ -60,12 +60,6 @@ def transfer(job: Job, downloads: Sequence[Download]) -> None:
     sizes = {download.item.entry.path: download.item.entry.size for download in downloads}
     job.observer.downloading(sizes, {d.item.entry.path: d.resumed for d in downloads})
 
-    def fetch(task: tuple[Download, Range]) -> None:
-        download, part = task
-        with _blaming(job, download), client.slots:
-            download.fetch(*part)
-        download.hash_what_is_ready()
-
     # Files take turns, so that each has a hash running beside the others'.
     turns = [
         (turn // client.connections, order, download, part)
@@ -73,8 +67,19 @@ def transfer(job: Job, downloads: Sequence[Download]) -> None:
         for turn, part in enumerate(download.parts(client.connections))
     ]
     turns.sort(key=lambda turn: turn[:2])
+    waiting = deque(turn[2:] for turn in turns)
+
+    def fetch_next(_: int) -> None:
+        # The connection comes first: a part that waited for one would hold up the hash.
+        with client.slots:
+            check_cancelled()
+            download, part = waiting.popleft()
+            with _blaming(job, download):
+                download.fetch(*part)
+        download.hash_what_is_ready()
+
     # Spare threads keep every connection busy while others hash.
-    for_each(fetch, [turn[2:] for turn in turns], client.connections + 2)
+    for_each(fetch_next, range(len(waiting)), client.connections + 2)
 
 
 def confirm(job: Job, downloads: Sequence[Download]) -> None:
