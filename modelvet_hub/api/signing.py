@@ -42,8 +42,9 @@ def repo_to_sign(text: str) -> str:
 
 def sign_folder(folder: Path, repo: str, key: SecretKey | None, observer: Observer) -> Manifest:
     """With no key, only the manifest is written, for gpg to sign."""
-    _check_names(folder, key)
-    manifest = Manifest(repo, _checked_files(folder, observer))
+    content = _content(folder)
+    _check_names(folder, content, key)
+    manifest = Manifest(repo, _checked_files(folder, content, observer))
     data = manifest_bytes(manifest, datetime.now(UTC))
     if len(data) > MAX_MANIFEST_BYTES:
         raise UsageError(f"The manifest would be over the limit of {MAX_MANIFEST_BYTES:,} bytes.")
@@ -60,18 +61,17 @@ def sign_folder(folder: Path, repo: str, key: SecretKey | None, observer: Observ
 
 def _content(folder: Path) -> Listing:
     """A folder without its earlier signature, which is about to be replaced."""
+    if not folder.is_dir():
+        raise UsageError(f"{folder} is not a folder.")
     listing = list_folder(folder)
     entries = {path: e for path, e in listing.entries.items() if not needs_no_signature(path)}
     return replace(listing, entries=entries)
 
 
-def _check_names(folder: Path, key: SecretKey | None) -> None:
-    if not folder.is_dir():
-        raise UsageError(f"{folder} is not a folder.")
-    entries = _content(folder).entries
-    if not entries:
+def _check_names(folder: Path, content: Listing, key: SecretKey | None) -> None:
+    if not content.entries:
         raise UsageError(f"{folder} holds no file to sign.")
-    for path, entry in entries.items():
+    for path, entry in content.entries.items():
         if entry.unreadable:
             raise CouldNotCheck(f"Cannot read {quoted(path)}. {entry.unreadable}")
         if fault := path_fault(path):
@@ -80,13 +80,13 @@ def _check_names(folder: Path, key: SecretKey | None) -> None:
             raise UsageError(f"Move the secret key {quoted(path)} out, or it would be published.")
 
 
-def _checked_files(folder: Path, observer: Observer) -> dict[str, Pin]:
+def _checked_files(folder: Path, content: Listing, observer: Observer) -> dict[str, Pin]:
     report = RepoReport(str(folder))
     job = Job(
         report=report,
         policy=_STRUCTURE_ONLY,
         observer=observer,
-        place=Place(folder, listed=_content(folder)),
+        place=Place(folder, listed=content),
         all_sha256=True,
     )
     gate.vet(job)

@@ -36,9 +36,15 @@ def locate(job: Job, item: Item) -> None:
             item.entry = entry = replace(entry, etag=filed or item.remote.ask_etag())
         if entry.lfs:
             item.report.sha256 = entry.etag
-        if job.store and not job.force and (found := job.store.find(commit, entry)):
-            item.copy, item.report.sha256 = found[0], found[1].sha256
-            item.report.local_path = str(item.copy)
+        find_copy(job, item)
+
+
+def find_copy(job: Job, item: Item) -> None:
+    """Set `copy` if a file that the Hub lists is already on this disk."""
+    assert job.listing.commit
+    if job.store and not job.force and (found := job.store.find(job.listing.commit, item.entry)):
+        item.copy, item.report.sha256 = found[0], found[1].sha256
+        item.report.local_path = str(item.copy)
 
 
 def stream_of(item: Item) -> Stream:

@@ -13,7 +13,7 @@ from pathlib import Path
 from modelvet_hub.errors import CouldNotCheck, WrongBytes
 from modelvet_hub.pipeline.download import SMALLEST_PART_BYTES, Download, require_inspected
 from modelvet_hub.pipeline.job import Item, Job
-from modelvet_hub.pipeline.origins import locate
+from modelvet_hub.pipeline.origins import find_copy
 from modelvet_hub.store.staging import StagedFile, resumable_bytes
 from modelvet_hub.wording import human_size, quoted
 from modelvet_hub.workers import check_cancelled, for_each
@@ -124,7 +124,7 @@ def _blaming(job: Job, download: Download) -> Iterator[None]:
 
 def _look_again(job: Job, item: Item) -> None:
     """Whoever held the lock may have delivered the file, which must then be the inspected one."""
-    locate(job, item)
+    find_copy(job, item)
     try:
         if item.copy:
             require_inspected(item, item.copy)

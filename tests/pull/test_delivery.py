@@ -172,6 +172,12 @@ def test_a_small_file_costs_one_request_and_its_redirect(hub, machine):
     assert len(hub.log) == 2 + 2 * 20
 
 
+def test_a_large_file_is_resolved_once_for_its_header_and_all_its_parts(hub, machine):
+    hub.add("org/m", {"model.safetensors": WEIGHTS})
+    assert machine.cli("pull", "org/m").returncode == 0
+    assert [request.method for request in hub.log if request.kind == "resolve"] == ["HEAD"]
+
+
 def test_the_connection_budget_holds_across_files(hub, machine):
     hub.latency = 0.03
     hub.add("org/m", {f"{n}.safetensors": models.safetensors(9 << 20, n) for n in range(4)})
