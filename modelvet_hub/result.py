@@ -6,6 +6,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+WEIGHT_FORMATS = ("gguf", "safetensors")
+CODE_FORMATS = ("pickle", "keras")  # loading one can run code
+
 
 class Severity(StrEnum):
     BLOCK = "block"

@@ -100,9 +100,8 @@ def _look_up(original: Callable[..., Any], policy: Policy, *args: Any, **kwargs:
     except ModelRejectedError as error:
         rules = {finding.rule for _, finding in error.report.repos[0].all_findings()}
         if "transfer.digest-mismatch" in rules:
-            return (
-                None  # a damaged copy is no hit; the download that follows replaces or refuses it
-            )
+            # A damaged copy is no hit. The download that follows replaces or refuses it.
+            return None
         raise
     return found
 

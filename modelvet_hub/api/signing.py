@@ -24,6 +24,7 @@ from modelvet_hub.trust.manifest import (
     Manifest,
     Pin,
     needs_no_signature,
+    pins_of,
 )
 from modelvet_hub.trust.secret_key import SecretKey
 from modelvet_hub.trust.signed_manifest import MAX_MANIFEST_BYTES, manifest_bytes
@@ -99,8 +100,4 @@ def _checked_files(folder: Path, content: Listing, observer: Observer) -> dict[s
         if blocks and not finding.rule.startswith("pickle."):
             where = quoted(file.path) if file else "the repo"
             observer.notice(f"Users will need to allow {finding.rule} for {where}.")
-    pins = {}
-    for file in report.files:
-        assert file.sha256
-        pins[file.path] = Pin(file.size, file.sha256)
-    return pins
+    return pins_of(report)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from modelvet_hub.checks import magic
 from modelvet_hub.checks.base import Inspection, Source
-from modelvet_hub.result import Finding
+from modelvet_hub.result import WEIGHT_FORMATS, Finding
 
 if TYPE_CHECKING:
     from modelvet_core import Profile
@@ -25,7 +25,7 @@ def inspect_file(name: str, source: Source, profile: Profile) -> Inspection:
 
     by_name = _by_name(name, source, profile)
     by_content = None
-    if by_name is None or by_name.format not in ("gguf", "safetensors"):
+    if by_name is None or by_name.format not in WEIGHT_FORMATS:
         by_content = _by_content(name, head, source, profile)
     executable = _executable(name, head, source, recognised=bool(by_name or by_content))
 

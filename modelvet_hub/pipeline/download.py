@@ -68,9 +68,10 @@ class Download:
             return
         if item.content is not None:
             chunks = iter([item.content])
-        elif item.copy or not item.remote:
-            chunks = stream_of(item)(start, end)
+        elif item.copy:
+            chunks = read_range(item.copy, start, end)
         else:
+            assert item.remote
             chunks = item.remote.stream(start, end, may_skip=False)
         try:
             self.staged.write(start, chunks, self.progress)

@@ -107,11 +107,12 @@ def _warn_if_moved(job: Job) -> None:
         return
     try:
         with job.client.slots:
-            now = f"is now at {resolve_revision(job.client, job.address, branch).commit}"
+            latest = resolve_revision(job.client, job.address, branch).commit
     except HubDenied as error:
         if error.denial is not Denial.NO_REVISION:
             raise
-        now = "no longer exists"
-    if not now.endswith(commit):
+        latest = None
+    if latest != commit:
+        now = f"is now at {latest}" if latest else "no longer exists"
         message = f"{quoted(branch)} was locked at {commit} and {now}."
         job.add_to_repo([Finding("lock.branch-moved", message)])

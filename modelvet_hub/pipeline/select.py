@@ -6,9 +6,7 @@ from modelvet_hub.errors import Denial, HubDenied
 from modelvet_hub.listing import path_fault
 from modelvet_hub.pipeline.job import Item, Job
 from modelvet_hub.result import FileReport
-from modelvet_hub.trust.manifest import MANIFEST_NAME, SIGNATURE_NAME, missing_files
-
-_SIGNATURE_FILES = (MANIFEST_NAME, SIGNATURE_NAME)
+from modelvet_hub.trust.manifest import SIGNATURE_FILES, missing_files
 
 
 def select(job: Job) -> None:
@@ -22,8 +20,8 @@ def select(job: Job) -> None:
         if not listing.on_disk:
             job.observer.notice(f"No file in {job.report.repo} matches the patterns.")
     if job.signed and not job.place:  # so that the signature can be checked again offline
-        allowed = job.locked.manifest.files if job.locked else _SIGNATURE_FILES
-        paths = sorted({*paths, *(name for name in _SIGNATURE_FILES if name in allowed)})
+        allowed = job.locked.manifest.files if job.locked else SIGNATURE_FILES
+        paths = sorted({*paths, *(name for name in SIGNATURE_FILES if name in allowed)})
     if lost := [path for path in paths if path not in listing.entries]:
         job.add_to_repo([missing_files("lock" if job.locked else "signature", lost)])
         return
@@ -49,4 +47,4 @@ def enough_to_know(job: Job) -> list[str]:
     names = job.selection.names
     if not job.selection.names_only or any(map(path_fault, names)):
         return []
-    return [*names, *_SIGNATURE_FILES]
+    return [*names, *SIGNATURE_FILES]

@@ -7,10 +7,7 @@ from dataclasses import replace
 from modelvet_hub.checks.magic import code_format_by_name, is_named_weights
 from modelvet_hub.pipeline.job import Item, Job
 from modelvet_hub.policy.policy import may_pass
-from modelvet_hub.result import Outcome, Severity
-
-_WEIGHT_FORMATS = ("gguf", "safetensors")
-_CODE_FORMATS = ("pickle", "keras")
+from modelvet_hub.result import CODE_FORMATS, WEIGHT_FORMATS, Outcome, Severity
 
 
 def skip_by_name(job: Job) -> None:
@@ -19,7 +16,7 @@ def skip_by_name(job: Job) -> None:
         return
     items = job.items.values()
     with_weights = {item.entry.folder for item in items if is_named_weights(item.entry.name)}
-    unwanted = [family for family in _CODE_FORMATS if not may_pass(job.policy, family)]
+    unwanted = [family for family in CODE_FORMATS if not may_pass(job.policy, family)]
     for item in items:
         named = code_format_by_name(item.entry.name)
         if named and named in unwanted and _is_optional(job, item, with_weights):
@@ -31,11 +28,11 @@ def skip_by_name(job: Job) -> None:
 def skip_by_content(job: Job) -> None:
     """A file that the policy lets through is delivered, and one with other faults is refused."""
     items = job.items.values()
-    with_weights = {item.entry.folder for item in items if item.report.format in _WEIGHT_FORMATS}
+    with_weights = {item.entry.folder for item in items if item.report.format in WEIGHT_FORMATS}
     for item in items:
         report = item.report
         blocking = {finding.rule.partition(".")[0] for finding in report.findings if finding.blocks}
-        only_code = report.format in _CODE_FORMATS and blocking and blocking <= {*_CODE_FORMATS}
+        only_code = report.format in CODE_FORMATS and blocking and blocking <= {*CODE_FORMATS}
         if only_code and _is_optional(job, item, with_weights):
             report.outcome = Outcome.SKIPPED
             report.findings = [replace(f, severity=Severity.NOTE) for f in report.findings]

@@ -51,8 +51,7 @@ def _lines(repos: Sequence[RepoReport]) -> Iterator[str]:
 
 
 def _details(repo: RepoReport) -> Iterator[str]:
-    blocking = [(file, finding) for file, finding in repo.all_findings() if finding.blocks]
-    for file, finding in (*blocking, *sentences.remarks(repo)):
+    for file, finding in (*sentences.blocking(repo), *sentences.remarks(repo)):
         advice = f" {sentences.next_step(finding)}" if finding.blocks else ""
         text = as_text(sentences.statement(file, finding) + advice)
         yield f"- **{finding.severity}** `{sentences.rule_label(finding)}` {text}"

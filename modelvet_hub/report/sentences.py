@@ -6,7 +6,15 @@ import shlex
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
-from modelvet_hub.result import FileReport, Finding, Outcome, RepoReport, Severity
+from modelvet_hub.result import (
+    CODE_FORMATS,
+    WEIGHT_FORMATS,
+    FileReport,
+    Finding,
+    Outcome,
+    RepoReport,
+    Severity,
+)
 from modelvet_hub.rules import CATALOGUE
 from modelvet_hub.wording import counted, human_size, some
 
@@ -34,9 +42,9 @@ def removal(repo: RepoReport, file: FileReport | None) -> str | None:
 
 def exclusion(repo: RepoReport, file: FileReport | None) -> str | None:
     """Repos often keep the original checkpoint in a folder beside the converted weights."""
-    if not file or repo.path or file.format not in ("pickle", "keras"):
+    if not file or repo.path or file.format not in CODE_FORMATS:
         return None
-    if not any(other.format in ("gguf", "safetensors") for other in repo.files):
+    if not any(other.format in WEIGHT_FORMATS for other in repo.files):
         return None
     return (
         f"If your loader does not need it, leave it out: --exclude {shlex.quote(file.path)}, "
@@ -47,6 +55,10 @@ def exclusion(repo: RepoReport, file: FileReport | None) -> str | None:
 def statement(file: FileReport | None, finding: Finding) -> str:
     waiver = f" Waived: {finding.waiver.rstrip('.')}." if finding.waiver else ""
     return f"{f'{file.path}: ' if file else ''}{finding.message}{waiver}"
+
+
+def blocking(repo: RepoReport) -> list[tuple[FileReport | None, Finding]]:
+    return [(file, finding) for file, finding in repo.all_findings() if finding.blocks]
 
 
 def remarks(repo: RepoReport) -> Iterator[tuple[FileReport | None, Finding]]:
@@ -113,7 +125,7 @@ def hashing(repos: Sequence[RepoReport]) -> str:
 
 def main_reason(repo: RepoReport) -> str:
     """The rules behind a repo's row in a table."""
-    rules = [finding.rule for _, finding in repo.all_findings() if finding.blocks]
+    rules = [finding.rule for _, finding in blocking(repo)]
     rules = rules or [
         f"{finding.rule} ({'waived' if finding.waiver else finding.severity})"
         for _, finding in remarks(repo)

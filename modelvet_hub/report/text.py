@@ -123,7 +123,7 @@ def _failures(repo: RepoReport, with_files: bool = False) -> Iterator[Renderable
     yield _heading(repo)
     if with_files:
         yield from _files(repo)
-    blocking = [(file, finding) for file, finding in repo.all_findings() if finding.blocks]
+    blocking = sentences.blocking(repo)
     for file, finding in blocking[:MAX_CARDS]:
         yield _card(repo, file, finding)
     yield from _listed(

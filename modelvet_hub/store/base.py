@@ -13,7 +13,7 @@ from pathlib import Path
 from modelvet_hub.digests import Digests
 from modelvet_hub.listing import Entry, Listing
 from modelvet_hub.store import staging
-from modelvet_hub.store.disk import unique_suffix
+from modelvet_hub.store.disk import temporary_in
 from modelvet_hub.store.receipts import Receipts
 from modelvet_hub.store.saved_listings import Saved, SavedListings
 
@@ -96,7 +96,9 @@ class Store(ABC):
         except OSError as error:
             if error.errno != errno.EXDEV:
                 raise
-            _copy_into_place(staged, destination)  # a subfolder lies on another filesystem
+            with temporary_in(destination.parent) as copy:  # it lies on another filesystem
+                shutil.copyfile(staged, copy)
+                copy.replace(destination)
         self.receipts.record(destination, digests)
 
     def forget_tree(self, commit: str) -> None:
@@ -119,12 +121,3 @@ class Store(ABC):
             return listing
         absent = saved.listing.paths - saved.skipped - listing.paths
         return replace(listing, absent=absent, canonical_repo=saved.listing.canonical_repo)
-
-
-def _copy_into_place(source: Path, destination: Path) -> None:
-    temporary = destination.with_name(f".{unique_suffix()}.tmp")
-    try:
-        shutil.copyfile(source, temporary)
-        temporary.replace(destination)
-    finally:
-        temporary.unlink(missing_ok=True)

@@ -19,7 +19,7 @@ from modelvet_hub.store.disk import (
     expanded,
     list_folder,
     list_named,
-    unique_suffix,
+    temporary_in,
     write_atomically,
 )
 
@@ -63,9 +63,9 @@ class CacheStore(Store):
         # Where the snapshot's own file was the one checked, nobody has read the blob.
         if copy != pointer and self._uses_links and not _holds_the_same(pointer, blob):
             pointer.parent.mkdir(parents=True, exist_ok=True)
-            link = self.staging / f".{unique_suffix()}.tmp"
-            link.symlink_to(os.path.relpath(blob, pointer.parent))
-            link.replace(pointer)
+            with temporary_in(self.staging) as link:
+                link.symlink_to(os.path.relpath(blob, pointer.parent))
+                link.replace(pointer)
         with suppress(OSError):
             self._absence_marker(commit, entry.path).unlink()
 
@@ -113,12 +113,11 @@ class CacheStore(Store):
         if getattr(constants, "HF_HUB_DISABLE_SYMLINKS", False):
             return False
         self.staging.mkdir(parents=True, exist_ok=True)
-        probe = self.staging / f".{unique_suffix()}.tmp"
-        try:
-            probe.symlink_to("probe")
-        except (OSError, NotImplementedError):
-            return False
-        probe.unlink()
+        with temporary_in(self.staging) as probe:
+            try:
+                probe.symlink_to("probe")
+            except (OSError, NotImplementedError):
+                return False
         return True
 
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import stat
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from modelvet_hub.errors import CouldNotCheck
@@ -35,17 +36,24 @@ def unique_suffix() -> str:
     return os.urandom(6).hex()
 
 
+@contextmanager
+def temporary_in(folder: Path) -> Iterator[Path]:
+    """An unused name. Whatever still has it afterwards is removed."""
+    temporary = folder / f".{unique_suffix()}.tmp"
+    try:
+        yield temporary
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
 def write_atomically(path: Path, text: str, scratch: Path | None = None) -> None:
     """`scratch` holds the temporary file where a stray one beside `path` would be misread."""
     scratch = scratch or path.parent
     for folder in {scratch, path.parent}:
         folder.mkdir(parents=True, exist_ok=True)
-    temporary = scratch / f".{unique_suffix()}.tmp"
-    try:
+    with temporary_in(scratch) as temporary:
         temporary.write_bytes(text.encode())
         temporary.replace(path)
-    finally:
-        temporary.unlink(missing_ok=True)
 
 
 def describe_file(path: Path, relative: str) -> Entry:

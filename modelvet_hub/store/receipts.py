@@ -31,7 +31,7 @@ class Receipts:
                 if (receipt["version"], receipt["stamp"]) == (VERSION, stamp):
                     noted = Digests(receipt["sha256"], receipt["git"])
                     # A file is never called wrong on a receipt's word.
-                    if entry.etag is None or noted.match(entry.etag):
+                    if noted.match(entry.etag):
                         return noted
         digests = digests_of(entry, read_range(path, 0, entry.size))
         self.record(path, digests, stamp)

@@ -12,7 +12,7 @@ from modelvet_hub.errors import UsageError, describe
 from modelvet_hub.listing import is_hex_id
 from modelvet_hub.ownership import came_with_a_model
 from modelvet_hub.result import Outcome, RepoReport
-from modelvet_hub.trust.manifest import Manifest, Pin
+from modelvet_hub.trust.manifest import Manifest, pins_of
 
 DEFAULT_NAME = "modelvet.lock"
 VERSION = 1
@@ -55,9 +55,8 @@ class Lock:
                 entries[repo.key] = replace(
                     earlier, manifest=Manifest(earlier.manifest.repo, files)
                 )
-            elif not (
-                earlier and repo.key in failed
-            ):  # moving on would drop the failed part's pins
+            # A new commit would drop the pins of whatever part failed.
+            elif earlier is None or repo.key not in failed:
                 entries[repo.key] = repo
         return Lock(tuple(entries[key] for key in sorted(entries)))
 
@@ -107,9 +106,4 @@ def _parse_repo(document: object) -> LockedRepo:
 
 def _locked(report: RepoReport) -> LockedRepo:
     assert report.revision and report.commit
-    files = {}
-    for file in report.files:
-        if file.outcome is not Outcome.SKIPPED:
-            assert file.sha256
-            files[file.path] = Pin(file.size, file.sha256)
-    return LockedRepo(report.revision, report.commit, Manifest(report.repo, files))
+    return LockedRepo(report.revision, report.commit, Manifest(report.repo, pins_of(report)))

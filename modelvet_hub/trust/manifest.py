@@ -8,11 +8,12 @@ from dataclasses import dataclass
 
 from modelvet_hub.checks.base import Located
 from modelvet_hub.listing import Listing, path_fault
-from modelvet_hub.result import Finding
+from modelvet_hub.result import Finding, Outcome, RepoReport
 from modelvet_hub.wording import quoted, some
 
 MANIFEST_NAME = "modelvet.manifest.json"
 SIGNATURE_NAME = f"{MANIFEST_NAME}.asc"
+SIGNATURE_FILES = (MANIFEST_NAME, SIGNATURE_NAME)
 _STATEMENTS = {"lock": "the lock file", "signature": "the signed manifest"}
 _GIT_FILES = (".gitattributes", ".gitignore")
 
@@ -44,9 +45,19 @@ class Manifest:
         raise ValueError("it needs a 'repo' and a table of 'files'")
 
 
+def pins_of(report: RepoReport) -> dict[str, Pin]:
+    """The files that passed, from a run that learned every sha256."""
+    pins = {}
+    for file in report.files:
+        if file.outcome is not Outcome.SKIPPED:
+            assert file.sha256
+            pins[file.path] = Pin(file.size, file.sha256)
+    return pins
+
+
 def needs_no_signature(path: str) -> bool:
     """The signature's own two files, and git's, which the Hub rewrites on upload."""
-    return path in (MANIFEST_NAME, SIGNATURE_NAME) or path.rpartition("/")[2] in _GIT_FILES
+    return path in SIGNATURE_FILES or path.rpartition("/")[2] in _GIT_FILES
 
 
 def differences(
