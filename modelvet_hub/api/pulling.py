@@ -14,9 +14,9 @@ from modelvet_hub.policy.policy import Policy
 from modelvet_hub.result import RepoReport
 from modelvet_hub.selection import Selection
 from modelvet_hub.store.cache import CacheStore, cache_root
-from modelvet_hub.store.disk import expanded
 from modelvet_hub.store.local_dir import LocalDirStore
 from modelvet_hub.trust.lockfile import Lock
+from modelvet_hub.typed_path import expanded
 
 Folder = str | os.PathLike[str] | None
 

@@ -18,8 +18,8 @@ from modelvet_hub.report.model import Report
 from modelvet_hub.result import RepoReport
 from modelvet_hub.selection import Selection
 from modelvet_hub.store.cache import cache_root
-from modelvet_hub.store.disk import expanded
 from modelvet_hub.store.on_disk import Place, places_in
+from modelvet_hub.typed_path import expanded
 
 _WORKERS = 4
 PathArgument = str | os.PathLike[str]

@@ -25,6 +25,7 @@ from modelvet_hub.policy.policy import Policy
 from modelvet_hub.report.model import ModelRejectedError
 from modelvet_hub.result import FileReport, Finding, Outcome
 from modelvet_hub.trust.manifest import needs_no_signature
+from modelvet_hub.typed_path import expanded
 from modelvet_hub.wording import quoted
 
 _CHUNK_BYTES = 1 << 20
@@ -44,7 +45,7 @@ def load_model(
     Raises `ModelRejectedError` before anything is deserialised, or `ModelValidationError` if the
     loaded model does not behave as it did. The last three arguments apply to the Hub.
     """
-    path = Path(source).expanduser()
+    path = expanded(source)
     keys = Path(trusted_keys) if trusted_keys else None
     # The signer is trusted to run code through the pickle, so a Keras part adds no risk.
     flags = PolicyFlags(policy, allow=["keras.code"], trusted_keys=keys, require_signature=True)

@@ -18,6 +18,7 @@ from modelvet_hub.errors import UsageError
 from modelvet_hub.observer import Observer
 from modelvet_hub.trust.manifest import MANIFEST_NAME, SIGNATURE_NAME
 from modelvet_hub.trust.secret_key import unlock
+from modelvet_hub.typed_path import expanded
 from modelvet_hub.wording import quoted
 
 _OWN_NAMES = {
@@ -46,7 +47,7 @@ def save_model(
     `model.predict(sample)` again for each sample, and each number may then differ by
     `tolerance * max(1, abs(number))`. `key` is a file that holds an OpenPGP secret key.
     """
-    parts, target = dict(parts or {}), Path(path).expanduser().resolve()
+    parts, target = dict(parts or {}), expanded(path).resolve()
     as_tarball = Path(path).name.endswith(tarball.SUFFIXES)
     if isinstance(samples, str | bytes | Mapping):
         raise UsageError("samples must be a list, with one argument for predict in each item.")
@@ -54,7 +55,7 @@ def save_model(
     _check_arguments(model, parts, samples, tolerance)
     _check_target(target, as_tarball)
     repo = repo_to_sign(repo_id)
-    secret = unlock(Path(key).expanduser())
+    secret = unlock(expanded(key))
     run_hook(model, "validate_model")
 
     target.parent.mkdir(parents=True, exist_ok=True)

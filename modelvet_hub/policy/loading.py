@@ -14,6 +14,7 @@ from modelvet_hub.observer import Observer
 from modelvet_hub.ownership import came_with_a_model
 from modelvet_hub.policy import fields
 from modelvet_hub.policy.policy import Policy
+from modelvet_hub.typed_path import expanded
 
 POLICY_VARIABLE = "MODELVET_POLICY"
 VERSION = 1
@@ -30,7 +31,7 @@ def resolve_policy(
     if isinstance(given, Policy):
         return given
     if named := given or os.environ.get(POLICY_VARIABLE):
-        path = Path(named).expanduser()
+        path = expanded(named)
         settings = _read(path)
         if settings is None:
             raise UsageError(f"{path} has no [tool.modelvet] table.")
@@ -93,7 +94,7 @@ def _build(settings: object, path: Path) -> Policy:
         if (version := arguments.pop("version", VERSION)) != VERSION:
             raise UsageError(f"This release reads policy version {VERSION}, not {version!r}.")
         if isinstance(keys := arguments.get("trusted_keys"), str):
-            arguments["trusted_keys"] = path.absolute().parent / Path(keys).expanduser()
+            arguments["trusted_keys"] = path.absolute().parent / expanded(keys)
         return Policy(**arguments)
     except UsageError as error:
         raise UsageError(f"In the policy {path}: {error}") from None

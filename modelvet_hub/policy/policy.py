@@ -14,6 +14,7 @@ from modelvet_hub.policy import fields
 from modelvet_hub.policy.waiver import Waiver, matches_repo
 from modelvet_hub.result import Finding, Severity
 from modelvet_hub.rules import CATALOGUE
+from modelvet_hub.typed_path import expanded
 from modelvet_hub.wording import human_size, quoted
 
 KEYS_VARIABLE = "SERIALIZATION_TRUSTED_KEYS_DIR"
@@ -67,7 +68,7 @@ class Policy:
 
 def keys_folder(policy: Policy) -> Path | None:
     folder = policy.trusted_keys or os.environ.get(KEYS_VARIABLE)
-    return Path(folder).expanduser() if folder else None
+    return expanded(folder) if folder else None
 
 
 def uses_signatures(policy: Policy) -> bool:

@@ -16,12 +16,12 @@ from modelvet_hub.listing import Entry, Listing, is_hex_id
 from modelvet_hub.store import staging
 from modelvet_hub.store.base import Store
 from modelvet_hub.store.disk import (
-    expanded,
     list_folder,
     list_named,
     temporary_in,
     write_atomically,
 )
+from modelvet_hub.typed_path import expanded
 
 PRIVATE = ".modelvet"  # inside a repo's folder, where `hf cache` ignores it and removes it
 

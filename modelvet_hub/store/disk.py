@@ -28,10 +28,6 @@ def read_range(path: Path, start: int, end: int) -> Generator[bytes]:
             yield chunk
 
 
-def expanded(path: str | os.PathLike[str]) -> Path:
-    return Path(os.path.expanduser(path))  # noqa: PTH111 - pathlib raises on an unknown ~user
-
-
 def unique_suffix() -> str:
     return os.urandom(6).hex()
 

@@ -160,6 +160,7 @@ def test_an_etag_or_commit_that_is_a_path_never_touches_the_disk(hub, machine):
         (["org/m", "--allow", "gguf.tensor-data-extent"], 2, "cannot be waived"),
         (["org/m", "--max-workers", "0"], 2, "--max-workers"),
         (["org/m", "--token", "hf_se\ncret"], 2, "token holds a character"),
+        (["org/m", "--policy", "~no-such-user/p.toml"], 2, "Cannot read the policy"),
         (["org/m", "--locked"], 2, "no lock file"),
         (["org/missing"], 3, "not found"),
         (["org/m@nope"], 3, "no such branch"),
