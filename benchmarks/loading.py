@@ -1,6 +1,6 @@
-"""What the forecast of loading adds to an audit of GGUF repos: `python -m benchmarks.loading`.
+"""What the load checks add to an audit of GGUF repos: `python -m benchmarks.loading`.
 
-Two runs of one audit differ by more than the forecast costs, so the forecast is timed inside a
+Two runs of one audit differ by more than the checks cost, so the checks are timed inside a
 single run, with its imports and its table. The figures are processor time. There is no latency to
 hide behind, so a real audit slows by less.
 """
@@ -34,7 +34,7 @@ def timed(function):
     return call
 
 models = timed(importlib.import_module)("modelvet_hub.formats.gguf.loading.language_models")
-from modelvet_hub.formats.gguf.loading.outline import OutlineRecorder as Recorder
+from modelvet_hub.formats.gguf.loading.header import HeaderRecorder as Recorder
 models.check_loading = timed(lambda seen, check=models.check_loading: list(check(seen)))
 Recorder.add_tensor, Recorder.facts = timed(Recorder.add_tensor), timed(Recorder.facts)
 atexit.register(lambda: print(sum(spent), time.process_time(), file=sys.stderr))
@@ -43,26 +43,26 @@ main()
 
 
 def timed_audit(hub: Hub, repos: list[str]) -> tuple[float, float]:
-    """Return the seconds of the forecast, and those of the whole audit."""
+    """Return the seconds of the load checks, and those of the whole audit."""
     with tempfile.TemporaryDirectory() as scratch:
         done = Machine(Path(scratch), hub.endpoint).python("-c", TIMED_AUDIT, "audit", *repos)
     if done.returncode:
         raise SystemExit(done.stdout + done.stderr)
-    forecast, whole = map(float, done.stderr.split()[-2:])
-    return forecast, whole
+    checks, whole = map(float, done.stderr.split()[-2:])
+    return checks, whole
 
 
 def row(hub: Hub, label: str, repos: list[str]) -> Row:
     rounds = [timed_audit(hub, repos) for _ in range(ROUNDS)]
-    forecast, whole = map(statistics.median, zip(*rounds, strict=True))
-    return Row(label, f"{forecast:.3f} of {whole:.2f} s", whole / (whole - forecast), TARGET)
+    checks, whole = map(statistics.median, zip(*rounds, strict=True))
+    return Row(label, f"{checks:.3f} of {whole:.2f} s", whole / (whole - checks), TARGET)
 
 
 def rows() -> Iterator[Row]:
     with Hub() as hub:
         for name, build in REAL_SIZES.items():
             hub.add(f"org/{name}", hollow_repo_files(build(), "Q4_0"))
-        yield row(hub, "Audit of 1 GGUF, beside no forecast", ["org/llama_3_8b"])
+        yield row(hub, "Audit of 1 GGUF, beside no load checks", ["org/llama_3_8b"])
         yield row(hub, "The same, 5 models", [f"org/{name}" for name in REAL_SIZES])
         model, files = REAL_SIZES["llama_3_8b"](), {}
         for number in range(10):

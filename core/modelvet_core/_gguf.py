@@ -48,6 +48,7 @@ def read_gguf(scan: Scan, keep: Mapping[str, int], on_tensor: OnTensor | None) -
         quantisation=_quantisation(_find(metadata, "general.file_type"), elements_by_type),
         architecture=architecture.text if architecture else None,
         metadata=metadata,
+        tensor_types=tuple(it.name for n, it in TENSOR_TYPES.items() if n in elements_by_type),
     )
     layouts.check_file_length(names)
 

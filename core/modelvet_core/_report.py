@@ -74,6 +74,7 @@ class Summary:
     architecture: str | None = None
     metadata: tuple[Entry, ...] = ()  # GGUF
     extra_field: tuple[str, str] | None = None  # safetensors: the first (tensor, unknown field)
+    tensor_types: tuple[str, ...] = ()  # GGUF: the names of the stock types in use
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,4 +1,4 @@
-"""Regenerate the table of what llama.cpp demands of a model, by watching a real build.
+"""Regenerate the table of what llama.cpp requires of a model, by watching a real build.
 
     MODELVET_LLAMA_CPP=PREFIX python -m scripts.loader_facts [ARCHITECTURE ...]
 

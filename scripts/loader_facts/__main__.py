@@ -10,13 +10,11 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-import gguf
-
-from modelvet_hub.formats.gguf.loading.demands import TABLE, Architecture, Demands, load_demands
-from modelvet_hub.formats.gguf.loading.forecast import forecast
-from modelvet_hub.formats.gguf.loading.variables import LAYER_PREFIX
+from modelvet_hub.formats.gguf.loading.formulas import LAYER_PREFIX
+from modelvet_hub.formats.gguf.loading.problems import load_problems
+from modelvet_hub.formats.gguf.loading.table import TABLE, Architecture, LoaderTable, load_table
 from scripts.loader_facts.conditions import ConditionFinder, Rows
-from scripts.loader_facts.key_facts import key_demands
+from scripts.loader_facts.key_facts import key_specs
 from scripts.loader_facts.loader import Loader
 from scripts.loader_facts.names import Names
 from scripts.loader_facts.run_facts import RunFacts
@@ -39,16 +37,16 @@ def main() -> None:
             Runner(compile_runner(prefix, scratch / "runner")) as runner,
         ):
             loader = Loader(tracer, runner, scratch / "model.gguf")
-            demands = load_demands() if sys.argv[1:] else _outline_of_table(loader, prefix)
-            names = sys.argv[1:] or list(demands["architectures"])
-            disproved = [name for name in names if not _add_architecture(loader, demands, name)]
-    _gather_common_keys(demands)
-    TABLE.write_text(_laid_out(demands) + "\n", encoding="utf-8")
+            table = load_table() if sys.argv[1:] else _table_of_names(loader, prefix)
+            names = sys.argv[1:] or list(table["architectures"])
+            disproved = [name for name in names if not _add_architecture(loader, table, name)]
+    _gather_common_keys(table)
+    TABLE.write_text(_laid_out(table) + "\n", encoding="utf-8")
     if disproved:
         raise SystemExit(f"These were left with only the common keys: {', '.join(disproved)}.")
 
 
-def _outline_of_table(loader: Loader, prefix: Path) -> Demands:
+def _table_of_names(loader: Loader, prefix: Path) -> LoaderTable:
     names = Names(loader, prefix)
     rope_scaling_types = names.rope_scaling_types()
     if not rope_scaling_types:
@@ -65,18 +63,18 @@ def _outline_of_table(loader: Loader, prefix: Path) -> Demands:
     }
 
 
-def _add_architecture(loader: Loader, demands: Demands, name: str) -> bool:
+def _add_architecture(loader: Loader, table: LoaderTable, name: str) -> bool:
     """Return False, and keep nothing, if a model that ran would draw a warning."""
-    survey = Survey(loader, Sampler(name, demands["rope_scaling_types"]))
+    survey = Survey(loader, Sampler(name, table["rope_scaling_types"]))
     facts: Architecture = {}
-    demands["architectures"][name] = facts
+    table["architectures"][name] = facts
     if len(survey.traces) < _LEAST_TRACES:
         print(f"{name}: only {len(survey.traces)} samples loaded, so only common keys are judged")
         return True
 
     rows = Rows(survey.traces, each_layer=False)
     finder = ConditionFinder(rows, survey.tests(each_layer=False, of_tensors=False))
-    facts["keys"] = key_demands(loader, survey.sampler.keys, survey.traces, finder)
+    facts["keys"] = key_specs(loader, survey.sampler.keys, survey.traces, finder)
     runs = RunFacts(survey)
     facts["limits"] = runs.limits()
     if (period := runs.window_period()) is not None:
@@ -86,11 +84,10 @@ def _add_architecture(loader: Loader, demands: Demands, name: str) -> bool:
         for each_layer in (False, True):
             tensors = TensorFacts(survey, each_layer=each_layer)
             for pattern in tensors.patterns():
-                facts["tensors"][pattern] = tensors.demand(pattern, vital=pattern in vital)
-        facts["tensors"] |= {pattern: {} for pattern in _never_asked_for(name, facts)}
+                facts["tensors"][pattern] = tensors.spec(pattern, vital=pattern in vital)
 
     for trace in runs.ran:
-        if alarms := forecast(trace.sample.outline(trace.tensors_to_write()), demands):
+        if alarms := load_problems(trace.sample.header(trace.tensors_to_write()), table):
             print(f"{name}: a model ran, against this: {alarms[0].message}\n{trace.sample}")
             facts.clear()
             return False
@@ -98,29 +95,17 @@ def _add_architecture(loader: Loader, demands: Demands, name: str) -> bool:
     return True
 
 
-def _never_asked_for(name: str, facts: Architecture) -> list[str]:
-    """Tensors that converters may write, in case the samples missed the branch that takes them."""
-    asked = {pattern.rpartition(".")[0] for pattern in facts["tensors"]} | facts["tensors"].keys()
-    listed = [
-        gguf.TENSOR_NAMES[tensor].replace("{bid}", "N")
-        for architecture, spelling in gguf.MODEL_ARCH_NAMES.items()
-        if spelling == name
-        for tensor in gguf.MODEL_TENSORS.get(architecture, ())
-    ]
-    return [f"{stem}.weight" for stem in sorted(listed) if stem not in asked and "{" not in stem]
-
-
-def _gather_common_keys(demands: Demands) -> None:
-    """State once what nearly all architectures demand of a key that all of them read."""
-    tables = [facts["keys"] for facts in demands["architectures"].values() if "keys" in facts]
-    for key in list(tables[0]):
-        if all(key in table for table in tables) and key not in demands["common_keys"]:
-            forms = Counter(json.dumps(table[key]) for table in tables)
-            demands["common_keys"][key] = json.loads(forms.most_common(1)[0][0])
-    for table in tables:
-        for key, demand in demands["common_keys"].items():
-            if table.get(key) == demand:
-                del table[key]
+def _gather_common_keys(table: LoaderTable) -> None:
+    """State once what nearly all architectures require of a key that all of them read."""
+    all_keys = [facts["keys"] for facts in table["architectures"].values() if "keys" in facts]
+    for key in list(all_keys[0]):
+        if all(key in keys for keys in all_keys) and key not in table["common_keys"]:
+            forms = Counter(json.dumps(keys[key]) for keys in all_keys)
+            table["common_keys"][key] = json.loads(forms.most_common(1)[0][0])
+    for keys in all_keys:
+        for key, spec in table["common_keys"].items():
+            if keys.get(key) == spec:
+                del keys[key]
 
 
 def _laid_out(value: Any, depth: int = 0) -> str:

@@ -11,8 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from modelvet_hub.formats.gguf.loading.formulas import formula
-from modelvet_hub.formats.gguf.loading.variables import Variables
+from modelvet_hub.formats.gguf.loading.formulas import Variables, formula
 from scripts.loader_facts.loader import Trace
 
 _BY_LAYER = (
@@ -35,7 +34,7 @@ class Rows(dict[str, Any]):
         super().__init__()
         self.places: list[tuple[Trace, int]] = []
         self._traces = traces
-        self._firsts = [Variables(trace.sample.outline()) for trace in traces]
+        self._firsts = [Variables(trace.sample.header()) for trace in traces]
         self._variables: list[Variables] = []
         samples = []
         for index, (trace, first) in enumerate(zip(traces, self._firsts, strict=True)):

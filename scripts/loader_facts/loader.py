@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from modelvet_hub.formats.gguf.loading.outline import Outline, Shape, Value
-from modelvet_hub.formats.gguf.loading.variables import LAYER_PREFIX
+from modelvet_hub.formats.gguf.loading.formulas import LAYER_PREFIX
+from modelvet_hub.formats.gguf.loading.header import ModelHeader, Shape, Value
 from testkit import headers
 from testkit.llama_cpp import Run, Runner
 from testkit.models import gguf_header
@@ -33,10 +33,10 @@ class Sample:
         keys = {key: value for key, value in {**self.keys, **changes}.items() if value}
         return replace(self, keys=keys)
 
-    def outline(self, tensors: Mapping[str, Shape] | None = None) -> Outline:
+    def header(self, tensors: Mapping[str, Shape] | None = None) -> ModelHeader:
         keys = {key.format(arch=self.architecture): value for key, value in self.keys.items()}
         keys["general.architecture"] = Value("string", None, self.architecture)
-        return Outline(keys, tensors or {})
+        return ModelHeader(keys, tensors or {})
 
 
 class Request(NamedTuple):
@@ -115,7 +115,7 @@ def name_at(pattern: str, layer: int) -> str:
 
 
 def _encoded(sample: Sample) -> dict[str, object]:
-    return {key: _encode(value) for key, value in sample.outline().keys.items()}
+    return {key: _encode(value) for key, value in sample.header().keys.items()}
 
 
 def _encode(value: Value) -> object:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import gguf
 
-from modelvet_hub.formats.gguf.loading.demands import KeyDemand, Tokenizer
+from modelvet_hub.formats.gguf.loading.table import KeySpec, Tokenizer
 from scripts.loader_facts.key_facts import form_of_key
 from scripts.loader_facts.loader import Loader, Sample
 from scripts.loader_facts.samples import ARCH, number, strings, text
@@ -79,7 +79,7 @@ class Names:
         declared = r"(?m)^ +(?:LLAMA_FTYPE_MOSTLY|GGML_TYPE)_(?!COUNT)(\w+) += \d"
         return sorted({name for it in headers for name in re.findall(declared, it.read_text())})
 
-    def general_keys(self) -> dict[str, KeyDemand]:
+    def general_keys(self) -> dict[str, KeySpec]:
         """The forms of the keys that belong to no architecture."""
         asked = self._loader.trace(_PLAIN).keys
         keys = [key for key in asked if key.startswith(("tokenizer.", "general.name"))]

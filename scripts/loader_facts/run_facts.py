@@ -6,10 +6,9 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from modelvet_hub.formats.gguf.loading.formulas import formula
-from modelvet_hub.formats.gguf.loading.impossible_values import LIMITS
-from modelvet_hub.formats.gguf.loading.outline import Outline
-from modelvet_hub.formats.gguf.loading.variables import Variables
+from modelvet_hub.formats.gguf.loading.formulas import Variables, formula
+from modelvet_hub.formats.gguf.loading.header import ModelHeader
+from modelvet_hub.formats.gguf.loading.hyperparameters import LIMITS
 from scripts.loader_facts.loader import Sample, Trace, name_at
 from scripts.loader_facts.samples import ARCH, with_values
 from scripts.loader_facts.survey import Survey
@@ -71,12 +70,12 @@ class RunFacts:
 
     def _breaches(self, name: str) -> Iterator[Sample]:
         for trace in self._models:
-            yield from (it for it in [trace.sample] if _breaks(it.outline(), name))
+            yield from (it for it in [trace.sample] if _breaks(it.header(), name))
         for trace in self._models:
             for changes in _BREACHES[name]:
                 if all(ARCH + key in self._survey.sampler.keys for key in changes):
                     sample = with_values(trace.sample, changes)
-                    if _breaks(sample.outline(), name):
+                    if _breaks(sample.header(), name):
                         yield sample
 
     def vital_tensors(self) -> set[str]:
@@ -133,7 +132,7 @@ class RunFacts:
         return ran
 
 
-def _breaks(outline: Outline, limit: str) -> bool:
-    first = Variables(outline)
+def _breaks(header: ModelHeader, limit: str) -> bool:
+    first = Variables(header)
     broken = formula(LIMITS[limit].broken)
     return all(broken(first.at(layer)) for layer in range(first["block_count"]))

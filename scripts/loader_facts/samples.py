@@ -12,10 +12,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from modelvet_hub.formats.gguf.loading.demands import KeyDemand
-from modelvet_hub.formats.gguf.loading.formulas import formula
-from modelvet_hub.formats.gguf.loading.outline import Value
-from modelvet_hub.formats.gguf.loading.variables import Variables
+from modelvet_hub.formats.gguf.loading.formulas import Variables, formula
+from modelvet_hub.formats.gguf.loading.header import Value
+from modelvet_hub.formats.gguf.loading.table import KeySpec
 from scripts.loader_facts.loader import Sample
 
 ARCH = "{arch}."
@@ -103,7 +102,7 @@ class Sampler:
 
     def __init__(self, architecture: str, rope_scaling_types: list[str]) -> None:
         self.architecture = architecture
-        self.keys: dict[str, KeyDemand] = {}
+        self.keys: dict[str, KeySpec] = {}
         self.missed: set[str] = set()  # keys whose absence has stopped a sample
         self.optional_tensors: set[str] = set()
         self._rope_scaling_types = rope_scaling_types
@@ -145,22 +144,22 @@ class Sampler:
             "tokenizer.ggml.tokens": strings(draw.randint(6, 40)),
             TOKEN_TYPES: number(draw.randint(1, 5)),
         }
-        for key, demand in self.keys.items():
+        for key, spec in self.keys.items():
             name = key.removeprefix(ARCH)
             absence = 0.9 if runnable and name in _SELDOM_RUNNABLE else left_out
             if key in self.missed:
                 absence = 0 if runnable else 0.02
             if not self._chance(absence):
-                keys[key] = self._value(name, demand, layers if lists else None, draw_number)
+                keys[key] = self._value(name, spec, layers if lists else None, draw_number)
         keys[f"{ARCH}block_count"] = number(layers)
         denied = draw.choice((0.0, 0.0, 0.1, 0.5) if runnable else (0.0, 0.15, 0.5, 0.5, 0.85))
         absent = frozenset(name for name in sorted(self.optional_tensors) if self._chance(denied))
         return Sample(self.architecture, keys, absent).changed(self._experts(runnable))
 
     def _value(
-        self, name: str, demand: KeyDemand, layers: int | None, draw_number: Callable[[str], int]
+        self, name: str, spec: KeySpec, layers: int | None, draw_number: Callable[[str], int]
     ) -> Value:
-        kind, as_list = demand.get("type"), demand.get("list")
+        kind, as_list = spec.get("type"), spec.get("list")
         if kind is None:
             return strings(self._random.randint(1, 5))
         if kind == "string":
@@ -213,6 +212,6 @@ class Sampler:
 def with_values(sample: Sample, formulas: Mapping[str, str | None]) -> Sample:
     """Set keys one after another to the values of formulas, or remove them."""
     for name, source in formulas.items():
-        value: Any = source and number(max(0, formula(source)(Variables(sample.outline()))))
+        value: Any = source and number(max(0, formula(source)(Variables(sample.header()))))
         sample = sample.changed({ARCH + name: value})
     return sample

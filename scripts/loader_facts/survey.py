@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from modelvet_hub.formats.gguf.loading.variables import LAYER_PREFIX
+from modelvet_hub.formats.gguf.loading.formulas import LAYER_PREFIX
 from scripts.loader_facts.key_facts import form_of_key
 from scripts.loader_facts.loader import Loader, Sample, Trace
 from scripts.loader_facts.samples import ARCH, LAYER_KEYS, TELLING_VOCABULARY, Sampler, number
@@ -76,16 +76,16 @@ class Survey:
 
     def variables(self) -> list[str]:
         """The numbers that a shape may be made of. Those of the first layer come last."""
-        keys = {key.removeprefix(ARCH): demand for key, demand in self.sampler.keys.items()}
-        names = [name for name, demand in keys.items() if demand.get("type", "u32") == "u32"]
+        keys = {key.removeprefix(ARCH): spec for key, spec in self.sampler.keys.items()}
+        names = [name for name, spec in keys.items() if spec.get("type", "u32") == "u32"]
         lists = [name for name in names if keys[name].get("list") == "per-layer"]
         return [*names, *(f"first('{name}')" for name in lists)]
 
     def tests(self, *, each_layer: bool, of_tensors: bool = True) -> Iterator[str]:
         """Simple tests, the likeliest first: of two that never differ, the first is used."""
-        keys = {key.removeprefix(ARCH): demand for key, demand in self.sampler.keys.items()}
+        keys = {key.removeprefix(ARCH): spec for key, spec in self.sampler.keys.items()}
         yield from self.variables()
-        yield from (name for name, demand in keys.items() if demand.get("type") == "bool")
+        yield from (name for name, spec in keys.items() if spec.get("type") == "bool")
         yield from ("expert_count > 1", "rope.scaling.type == 'longrope'", *self._depth_tests)
         for pattern in sorted(self.sampler.optional_tensors) if of_tensors else ():
             if each_layer or not pattern.startswith(LAYER_PREFIX):

@@ -1,4 +1,4 @@
-"""What llama.cpp demands of each tensor: when it is needed, when it is unused, and its shape."""
+"""What llama.cpp requires of each tensor: when it is needed, when it is unused, and its shape."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ from itertools import combinations, combinations_with_replacement, permutations
 
 import numpy as np
 
-from modelvet_hub.formats.gguf.loading.demands import TensorDemand
-from modelvet_hub.formats.gguf.loading.variables import LAYER_PREFIX
+from modelvet_hub.formats.gguf.loading.formulas import LAYER_PREFIX
+from modelvet_hub.formats.gguf.loading.table import TensorSpec
 from scripts.loader_facts.conditions import ConditionFinder, Rows
 from scripts.loader_facts.samples import LAYER_KEYS, TOKEN_TYPES
 from scripts.loader_facts.survey import Survey
@@ -61,15 +61,15 @@ class TensorFacts:
         seen = {pattern for trace in self._survey.traces for pattern, _ in trace.tensors}
         return sorted(name for name in seen if name.startswith(LAYER_PREFIX) == self._each_layer)
 
-    def demand(self, pattern: str, *, vital: bool) -> TensorDemand:
+    def spec(self, pattern: str, *, vital: bool) -> TensorSpec:
         """A vital tensor is one that the loader calls optional, but that no model runs without."""
         requests = [trace.tensors.get((pattern, layer)) for trace, layer in self._rows.places]
         needed = [bool(it and (it.needed or (vital and it.shape))) for it in requests]
-        demand: TensorDemand = {}
+        spec: TensorSpec = {}
         if condition := self._finder.implying(np.array(needed)):
-            demand["needed"] = condition
+            spec["needed"] = condition
         if condition := self._finder.implying(np.array([it is None for it in requests])):
-            demand["unused"] = condition
+            spec["unused"] = condition
 
         shapes = [request.shape if request else () for request in requests]
         rank = max(map(len, shapes))
@@ -78,8 +78,8 @@ class TensorFacts:
             # out: nearly any formula gives it now and then, and no real tensor has it.
             padded = np.array([(*it, 1, 1, 1)[:rank] if it else (-1,) * rank for it in shapes])
             asked = np.array([request is not None for request in requests])
-            demand["shape"] = [self._dimension(it, asked & (it != 0)) for it in padded.T]
-        return demand
+            spec["shape"] = [self._dimension(it, asked & (it != 0)) for it in padded.T]
+        return spec
 
     def _dimension(self, lengths: np.ndarray, asked: np.ndarray) -> str | dict[str, str]:
         identity = lengths.tobytes() + asked.tobytes()

@@ -1,5 +1,6 @@
-"""The forecast of whether llama.cpp will load a model. tests/oracle holds it against a real one."""
+"""Whether llama.cpp will load a model. tests/oracle compares these warnings with a real one."""
 
+import json
 import tarfile
 from dataclasses import replace
 
@@ -9,15 +10,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from modelvet_hub.formats.budget import Budget, OverBudget
-from modelvet_hub.formats.gguf.loading import load_rules, outline
-from modelvet_hub.formats.gguf.loading.demands import load_demands
-from modelvet_hub.formats.gguf.loading.forecast import forecast
-from modelvet_hub.formats.gguf.loading.formulas import formula
-from modelvet_hub.formats.gguf.loading.impossible_values import LIMITS
+from modelvet_hub.formats.gguf.loading import header, load_rules
+from modelvet_hub.formats.gguf.loading.formulas import Variables, formula
+from modelvet_hub.formats.gguf.loading.header import Value
+from modelvet_hub.formats.gguf.loading.hyperparameters import LIMITS
 from modelvet_hub.formats.gguf.loading.language_models import check_loading, language_models
 from modelvet_hub.formats.gguf.loading.memory_estimate import estimate_memory
-from modelvet_hub.formats.gguf.loading.outline import Value
-from modelvet_hub.formats.gguf.loading.variables import Variables
+from modelvet_hub.formats.gguf.loading.problems import load_problems
+from modelvet_hub.formats.gguf.loading.table import load_table
 from modelvet_hub.model.findings import Severity
 from testkit.corpus import corpus_folder
 from testkit.inspecting import across, inspect
@@ -90,7 +90,7 @@ def test_a_bad_key_is_named_with_its_numbers(family, keys, rule, words, files_of
     [(path, finding)] = across(files_of(FAMILIES[family]().with_keys(keys)))
     assert (path, finding.rule) == ("model.gguf", rule)
     assert words in finding.message
-    assert f"llama.cpp {load_demands()['build']}" in finding.message
+    assert load_table()["build"] in finding.message
 
 
 @pytest.mark.parametrize(
@@ -99,6 +99,7 @@ def test_a_bad_key_is_named_with_its_numbers(family, keys, rule, words, files_of
         ({"blk.2.ffn_up.weight": None}, MISSING, "lacks 1 tensor: 'blk.2.ffn_up.weight'"),
         (dict.fromkeys(layer(LLAMA, 1)), MISSING, "nothing of layer 1, so it lacks 9 tensors"),
         ({"v.patch_embd.weight": (8,)}, SURPLUS, "does not use: 'v.patch_embd.weight'"),
+        ({"blk.1.attn_rot_embd.weight": (8,)}, SURPLUS, "'blk.1.attn_rot_embd.weight'"),
         ({"blk.0.ffn_gate_inp.weight": (4, 64)}, SURPLUS, "'blk.0.ffn_gate_inp.weight'"),
         ({"blk.3.attn_k.weight": (64, 64)}, SHAPE, "64 x 64, but dimension 2 must be 32"),
         ({"output_norm.weight": (2, 64)}, SHAPE, "dimension 2 must be 1"),
@@ -126,6 +127,29 @@ def test_a_bad_tensor_is_named_with_its_numbers(tensors, rule, words, files_of):
 )
 def test_what_is_optional_draws_no_warning(model, files_of):
     assert across(files_of(model)) == []
+
+
+def shown(hub, machine, files):
+    """What `show` says of a repo's only model, and the findings on it."""
+    hub.add("org/model", files)
+    [model] = json.loads(machine.cli("show", "org/model", "--format", "json").stdout)["models"]
+    return model["loads"], [finding.message for _, finding in across(files)]
+
+
+@pytest.mark.parametrize(
+    ("keys", "loads"),
+    [
+        ({"general.architecture": "deepseek4"}, "unknown"),
+        ({MODEL: "tiktoken"}, "unknown"),
+        ({PRE: "minicpm5"}, "unknown"),
+        ({PRE: "minicpm5", MERGES: None}, "no"),
+    ],
+)
+def test_a_name_newer_than_the_table_is_not_said_to_fail(keys, loads, hub, machine, files_of):
+    answer, messages = shown(hub, machine, files_of(LLAMA.with_keys(keys)))
+    assert answer == loads
+    assert f"is unknown to build {load_table()['build']}" in messages[0]
+    assert "will not load" not in messages[0]
 
 
 def test_a_list_for_each_of_many_layers_is_read_whole(files_of):
@@ -176,7 +200,7 @@ def test_with_only_the_first_shard_at_hand_only_its_keys_are_judged(files_of):
     assert rules_on_first_shard(LLAMA.with_keys({MERGES: None})) == [TOKENIZER]
 
 
-def test_each_quantisation_gets_its_own_forecast(files_of):
+def test_each_quantisation_gets_its_own_warnings(files_of):
     names = {"a.gguf": BROKEN, "b.gguf": BROKEN, "c.gguf": LLAMA, "d.gguf": BROKEN}
     files = {name: files_of(model, name)[name] for name, model in names.items()}
     assert [path for path, _ in across(files)] == ["a.gguf", "b.gguf", "d.gguf"]
@@ -206,7 +230,7 @@ ODD_VALUES = st.one_of(
 
 
 @pytest.fixture(scope="module")
-def outlines(tmp_path_factory):
+def headers(tmp_path_factory):
     folder = tmp_path_factory.mktemp("families")
     paths = [build().write(folder / f"{name}.gguf")[0] for name, build in FAMILIES.items()]
     return [found for _, found in language_models(inspected(paths))]
@@ -214,26 +238,26 @@ def outlines(tmp_path_factory):
 
 @given(data=st.data())
 @settings(max_examples=150, deadline=None)
-def test_no_value_of_any_key_breaks_the_forecast_or_the_estimate(outlines, data):
-    sound = data.draw(st.sampled_from(outlines))
+def test_no_value_of_any_key_breaks_the_checks_or_the_estimate(headers, data):
+    sound = data.draw(st.sampled_from(headers))
     own = [key for key in sound.keys if key.startswith(sound.architecture)]
     foreign = ("nextn_predict_layers", "ssm.inner_size", "vocab_size", "attention.sliding_window")
     keys = st.sampled_from([*own, *(f"{sound.architecture}.{name}" for name in foreign)])
     changed = replace(
         sound, keys={**sound.keys, **data.draw(st.dictionaries(keys, ODD_VALUES, max_size=3))}
     )
-    found = forecast(changed, load_demands())
+    found = load_problems(changed, load_table())
     assert all(len(finding.message) < 1000 for finding in found)
     if not found and 0 < Variables(changed)["block_count"] <= 512:
         assert estimate_memory(changed, 1, 4096).total > 0
 
 
-def test_a_file_past_the_caps_gets_no_forecast(files_of, monkeypatch):
-    monkeypatch.setattr(outline, "MAX_TENSORS", 10)
+def test_a_file_past_the_caps_gets_no_warning(files_of, monkeypatch):
+    monkeypatch.setattr(header, "MAX_TENSORS", 10)
     assert across(files_of(BROKEN)) == []
 
 
-def test_the_forecast_is_charged_to_the_budget(files_of):
+def test_the_comparison_is_charged_to_the_budget(files_of):
     deep = LLAMA.with_keys({"{arch}.block_count": 512})
     seen = {"m.gguf": inspect("m.gguf", files_of(deep)["model.gguf"])}
     with Budget(10_000).in_force(), pytest.raises(OverBudget):
@@ -241,7 +265,7 @@ def test_the_forecast_is_charged_to_the_budget(files_of):
 
 
 def test_every_formula_and_limit_in_the_table_is_known():
-    architectures = load_demands()["architectures"].values()
+    architectures = load_table()["architectures"].values()
     texts = {
         key["read"] for it in architectures for key in it.get("keys", {}).values() if "read" in key
     }

@@ -1,4 +1,4 @@
-"""These tests compare the forecast with a real llama.cpp. docs/loading.md says how to get one."""
+"""These tests compare the load warnings with a real llama.cpp. `make test-oracle` gets one."""
 
 import os
 from pathlib import Path

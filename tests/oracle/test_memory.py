@@ -19,9 +19,9 @@ def buffers(log, kind):
     return [float(it) * MIB for it in re.findall(rf"{kind} +buffer size = +([\d.]+) MiB", log)]
 
 
-def outline_of(path):
-    [(_, outline)] = language_models(inspected([path]))
-    return outline
+def header_of(path):
+    [(_, header)] = language_models(inspected([path]))
+    return header
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -29,7 +29,7 @@ def test_the_cache_is_the_size_that_llama_cpp_allocates(family, llama_cpp, tmp_p
     [path] = FAMILIES[family]().write(tmp_path / "model.gguf")
     ran, log = llama_cpp.run(path, context=3000)
     assert ran
-    estimate = estimate_memory(outline_of(path), path.stat().st_size, 3000)
+    estimate = estimate_memory(header_of(path), path.stat().st_size, 3000)
     assert estimate.cache == pytest.approx(sum(buffers(log, "(?:KV|RS)")), abs=0.02 * MIB)
 
 
@@ -38,7 +38,7 @@ def test_the_total_is_close_at_the_sizes_of_real_models(name, prefix, tmp_path):
     """llama-fit-params sizes every buffer without filling it. Run with -s to see the figures."""
     [hollow] = hollow_shards(REAL_SIZES[name]())
     path = hollow.write(tmp_path / "model.gguf")
-    outline = outline_of(path)
+    header = header_of(path)
     for context in (4096, 32_768, 131_072):
         command = [prefix / "bin/llama-fit-params", "-m", path, "-c", str(context), "-v"]
         done = subprocess.run([*command, "--fit-print", "on"], capture_output=True, text=True)
@@ -46,6 +46,6 @@ def test_the_total_is_close_at_the_sizes_of_real_models(name, prefix, tmp_path):
         # Its own sum counts the buffer for computing twice, once for each backend that shares it.
         work = max(buffers(done.stderr, "compute")) + sum(buffers(done.stderr, "output"))
         actual = (int(weights) + int(cache)) * MIB + work
-        estimate = estimate_memory(outline, hollow.size, context)
+        estimate = estimate_memory(header, hollow.size, context)
         print(f"{name}, {context}: {actual / 1e9:.2f} GB, {estimate.total / actual - 1:+.1%}")
         assert estimate.total == pytest.approx(actual, rel=LARGEST_ERROR)

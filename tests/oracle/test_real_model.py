@@ -86,8 +86,8 @@ def assert_runs_without_a_warning(prefix, shards):
     command = [prefix / "bin/llama-simple", "-m", shards[0], "-n", "3", "The capital of France is"]
     assert "Paris" in subprocess.run(command, capture_output=True, check=True).stdout.decode()
     assert findings_on(shards) == []
-    [(_, outline)] = language_models(inspected(shards))  # so the silence is a forecast
-    assert outline.whole
+    [(_, header)] = language_models(inspected(shards))  # so it was checked, not passed over
+    assert header.whole
 
 
 def test_converted(prefix, converted):

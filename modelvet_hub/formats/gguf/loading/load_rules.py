@@ -53,5 +53,19 @@ TOKENIZER = _warning(
     "llama.cpp needs a kind of tokenizer that it knows, with its tokens. A BPE tokenizer also "
     "needs its merges and a pre-tokenizer that the build knows.",
 )
+TENSOR_TYPE = _warning(
+    "gguf.load-tensor-type",
+    "Tensor type that only newer builds know",
+    "llama.cpp refuses a file with a tensor type that was added after it was built.",
+    "Check that your build of llama.cpp supports this type, or take another quantisation.",
+)
 
-RULES = (ARCHITECTURE, HYPERPARAMETER, MISSING_TENSOR, SURPLUS_TENSOR, SHAPE, TOKENIZER)
+RULES = (
+    ARCHITECTURE,
+    HYPERPARAMETER,
+    MISSING_TENSOR,
+    SURPLUS_TENSOR,
+    SHAPE,
+    TOKENIZER,
+    TENSOR_TYPE,
+)

@@ -5,9 +5,9 @@ Those are one sequence, a 16-bit cache, flash attention and batches of 512 token
 
 from __future__ import annotations
 
-from modelvet_hub.formats.gguf.loading.demands import load_demands
-from modelvet_hub.formats.gguf.loading.outline import Outline
-from modelvet_hub.formats.gguf.loading.variables import Variables
+from modelvet_hub.formats.gguf.loading.formulas import Variables
+from modelvet_hub.formats.gguf.loading.header import ModelHeader
+from modelvet_hub.formats.gguf.loading.table import load_table
 from modelvet_hub.model.overview import MemoryEstimate
 
 _BATCH = 512
@@ -16,19 +16,19 @@ _HALF, _FLOAT = 2, 4  # bytes
 _WINDOW, _PATTERN = "attention.sliding_window", "attention.sliding_window_pattern"
 
 
-def estimate_memory(outline: Outline, file_bytes: int, context: int) -> MemoryEstimate:
+def estimate_memory(header: ModelHeader, file_bytes: int, context: int) -> MemoryEstimate:
     """The model must be one that should load, so that its keys can be relied on."""
-    first = Variables(outline)
-    architecture = load_demands()["architectures"][outline.architecture or ""]
+    first = Variables(header)
+    architecture = load_table()["architectures"][header.architecture or ""]
     cells = _rounded(context)
     layers = [first.at(n) for n in range(first["block_count"] - first["nextn_predict_layers"])]
     cache = sum(_state_bytes(layer) for layer in layers if _is_recurrent(layer))
     if first["attention.causal"] or not first["given:attention.causal"]:  # encoders keep nothing
         for layer in layers[: max(0, len(layers) - first["attention.shared_kv_layers"])]:
-            windowed = _has_window(layer, outline, architecture.get("window_period"))
+            windowed = _has_window(layer, header, architecture.get("window_period"))
             kept = min(cells, _rounded(first[_WINDOW] + _BATCH)) if windowed else cells
             cache += kept * _bytes_per_token(layer, windowed)
-    return MemoryEstimate(context, file_bytes, cache, _work_bytes(first, outline, cells))
+    return MemoryEstimate(context, file_bytes, cache, _work_bytes(first, header, cells))
 
 
 def _rounded(cells: int) -> int:
@@ -55,8 +55,8 @@ def _state_bytes(layer: Variables) -> int:
     return int(_FLOAT * numbers)
 
 
-def _has_window(layer: Variables, outline: Outline, default_period: int | None) -> bool:
-    pattern = outline.keys.get(f"{outline.architecture}.{_PATTERN}")
+def _has_window(layer: Variables, header: ModelHeader, default_period: int | None) -> bool:
+    pattern = header.keys.get(f"{header.architecture}.{_PATTERN}")
     if not layer[_WINDOW]:
         return False
     if pattern and pattern.length:
@@ -79,12 +79,12 @@ def _bytes_per_token(layer: Variables, windowed: bool) -> int:
     return int(_HALF * layer["attention.head_count_kv"] * (key + value))
 
 
-def _work_bytes(first: Variables, outline: Outline, cells: int) -> int:
+def _work_bytes(first: Variables, header: ModelHeader, cells: int) -> int:
     """The larger of two moments: scoring the vocabulary, and the widest step inside a layer."""
     width = first["embedding_length"]
     experts = first["expert_used_count"] * (
         first["expert_feed_forward_length"] or first["feed_forward_length"]
     )
     in_layer = 3 * max(first["feed_forward_length"], experts) + 4 * width + cells * 3 // 2
-    scoring = first["vocabulary"] + 2 * width if "output_norm.weight" in outline.tensors else 0
+    scoring = first["vocabulary"] + 2 * width if "output_norm.weight" in header.tensors else 0
     return int(_FLOAT * min(_BATCH, cells) * max(in_layer, scoring))

@@ -6,10 +6,9 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import zip_longest
 
-from modelvet_hub.formats.gguf.loading.demands import TensorDemand
-from modelvet_hub.formats.gguf.loading.formulas import formula
-from modelvet_hub.formats.gguf.loading.outline import Outline, Shape
-from modelvet_hub.formats.gguf.loading.variables import LAYER_PREFIX, Variables
+from modelvet_hub.formats.gguf.loading.formulas import LAYER_PREFIX, Variables, formula
+from modelvet_hub.formats.gguf.loading.header import ModelHeader, Shape
+from modelvet_hub.formats.gguf.loading.table import TensorSpec
 from modelvet_hub.model.wording import counted, quoted, some
 
 _LAYER_TENSOR = re.compile(r"blk\.(0|[1-9][0-9]*)\.")
@@ -20,23 +19,23 @@ class TensorComparison:
     """Sorts the tensors into those that are missing, surplus and misshapen."""
 
     def __init__(
-        self, outline: Outline, layers: Sequence[Variables], demands: Mapping[str, TensorDemand]
+        self, header: ModelHeader, layers: Sequence[Variables], specs: Mapping[str, TensorSpec]
     ) -> None:
-        self._outline = outline
+        self._header = header
         self._layer_count = len(layers)
         self._missing: list[str] = []
         self._surplus: list[str] = []
         self._misshapen: list[str] = []
 
-        unclaimed = dict(outline.tensors)
-        for name, demand, variables in _places(layers, demands):
+        unclaimed = dict(header.tensors)
+        for name, spec, variables in _places(layers, specs):
             shape = unclaimed.pop(name, None)
             if shape is None:
-                if "needed" in demand and formula(demand["needed"])(variables):
+                if "needed" in spec and formula(spec["needed"])(variables):
                     self._missing.append(name)
-            elif "unused" in demand and formula(demand["unused"])(variables):
+            elif "unused" in spec and formula(spec["unused"])(variables):
                 self._surplus.append(name)
-            elif "shape" in demand and (problem := _wrong_shape(shape, demand, variables)):
+            elif "shape" in spec and (problem := _wrong_shape(shape, spec, variables)):
                 self._misshapen.append(f"tensor {quoted(name)} {problem}")
         self._surplus += [name for name in unclaimed if not name.endswith(_SCALES)]
 
@@ -44,7 +43,7 @@ class TensorComparison:
         """A clause about the missing tensors. Whole layers are named before single tensors."""
         if not self._missing:
             return None
-        empty = sorted(layers_of(self._missing) - layers_of(self._outline.tensors))
+        empty = sorted(layers_of(self._missing) - layers_of(self._header.tensors))
         tensors = f"{counted(len(self._missing), 'tensor')}: {some(self._missing, 3)}"
         if not empty:
             return f"it lacks {tensors}"
@@ -59,7 +58,7 @@ class TensorComparison:
             return None
         clause = (
             f"it has {counted(len(self._surplus), 'tensor')} that the architecture "
-            f"'{self._outline.architecture}' does not use: {some(self._surplus, 3)}"
+            f"'{self._header.architecture}' does not use: {some(self._surplus, 3)}"
         )
         last = max(layers_of(self._surplus), default=0)
         if last >= self._layer_count:
@@ -75,22 +74,22 @@ class TensorComparison:
 
 
 def _places(
-    layers: Sequence[Variables], demands: Mapping[str, TensorDemand]
-) -> Iterator[tuple[str, TensorDemand, Variables]]:
+    layers: Sequence[Variables], specs: Mapping[str, TensorSpec]
+) -> Iterator[tuple[str, TensorSpec, Variables]]:
     """Each name that the architecture may use, with what is known about it."""
     in_layers = []
-    for pattern, demand in demands.items():
+    for pattern, spec in specs.items():
         if pattern.startswith(LAYER_PREFIX):
-            in_layers.append((pattern.removeprefix(LAYER_PREFIX), demand))
+            in_layers.append((pattern.removeprefix(LAYER_PREFIX), spec))
         else:
-            yield pattern, demand, layers[0]
+            yield pattern, spec, layers[0]
     for number, variables in enumerate(layers):
-        for rest, demand in in_layers:
-            yield f"blk.{number}.{rest}", demand, variables
+        for rest, spec in in_layers:
+            yield f"blk.{number}.{rest}", spec, variables
 
 
-def _wrong_shape(shape: Shape, demand: TensorDemand, variables: Variables) -> str | None:
-    for index, (actual, cases) in enumerate(zip_longest(shape, demand["shape"])):
+def _wrong_shape(shape: Shape, spec: TensorSpec, variables: Variables) -> str | None:
+    for index, (actual, cases) in enumerate(zip_longest(shape, spec["shape"])):
         if isinstance(cases, dict):
             text = next((text for when, text in cases.items() if formula(when)(variables)), None)
         else:

@@ -3,9 +3,10 @@
 from collections import Counter
 from typing import NamedTuple
 
+import gguf
 import pytest
 
-from modelvet_hub.formats.gguf.loading.demands import load_demands
+from modelvet_hub.formats.gguf.loading.table import load_table
 from testkit.language_models.changes import changes
 from testkit.language_models.families import FAMILIES
 from testkit.language_models.judging import findings_on
@@ -39,7 +40,7 @@ def results_for(llama_cpp, tmp_path_factory):
 
 
 def test_the_table_comes_from_this_build(prefix):
-    assert load_demands()["build"] == build_name(prefix)
+    assert load_table()["build"] == build_name(prefix)
 
 
 def test_the_families_cover_many_architectures():
@@ -59,6 +60,22 @@ def test_no_changed_model_that_runs_draws_a_warning(family, results_for):
     running = [result for result in results_for(family) if result.ran]
     assert len(running) >= 10
     assert [(result.what, result.messages) for result in running if result.messages] == []
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_tensor_that_only_converters_know_is_surplus(family, llama_cpp, tmp_path):
+    """The `gguf` package lists tensors, such as attn_rot_embd, that the loader never asks for."""
+    model = FAMILIES[family]()
+    [known] = (key for key, name in gguf.MODEL_ARCH_NAMES.items() if name == model.architecture)
+    tensors = load_table()["architectures"][model.architecture]["tensors"]
+    asked = {*tensors, *(name.rpartition(".")[0] for name in tensors)}
+    stems = {gguf.TENSOR_NAMES[it] for it in gguf.MODEL_TENSORS[known]}
+    never_asked = {it for it in stems if "{xid}" not in it and it.format(bid="N") not in asked}
+    for stem in never_asked | {"blk.{bid}.attn_rot_embd"}:
+        name = f"{stem.format(bid=0)}.weight"
+        paths = model.with_tensors({name: (8,)}).write(tmp_path / "model.gguf")
+        assert not llama_cpp.run(paths[0]).ran, name
+        assert [it.rule for it in findings_on(paths)] == ["gguf.load-surplus-tensor"], name
 
 
 @pytest.mark.timeout(900)
