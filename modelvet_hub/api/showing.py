@@ -9,11 +9,14 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from modelvet_hub import gate
-from modelvet_hub.formats.gguf.loading.demands import load_demands
-from modelvet_hub.formats.gguf.loading.language_models import language_models
+from modelvet_hub.formats.gguf.loading.header import ModelHeader
+from modelvet_hub.formats.gguf.loading.language_models import (
+    language_models,
+    trained_context,
+    will_load,
+)
 from modelvet_hub.formats.gguf.loading.memory_estimate import estimate_memory
-from modelvet_hub.formats.gguf.loading.outline import Outline
-from modelvet_hub.formats.gguf.loading.outlook import outlook, trained_context
+from modelvet_hub.formats.gguf.loading.table import load_table
 from modelvet_hub.formats.gguf.splits import parse_shard_name
 from modelvet_hub.formats.inspection import Inspection, beside
 from modelvet_hub.hub.client import Client
@@ -69,7 +72,7 @@ def show(
     offered = {file.path for offer in offers for file in offer.files}
     companions = [files[path] for path in files if is_gguf_name(path) and path not in offered]
     offers.sort(key=lambda offer: offer.size)
-    return Overview(report, offers, companions, load_demands()["build"])
+    return Overview(report, offers, companions, load_table()["build"])
 
 
 def _selection(address: Address, file: str | None) -> Selection:
@@ -87,25 +90,25 @@ def _gguf_offers(
     policy: Policy,
 ) -> Iterator[ModelChoice]:
     models = gguf_models(files)
-    outlines = dict(language_models(seen))
+    headers = dict(language_models(seen))
     tags = Counter(tag_of(paths[0]) for paths in models.values())
     for stem, paths in models.items():
         tag, shards = tag_of(paths[0]), [files[path] for path in paths]
-        outline = outlines.get(paths[0])
+        header = headers.get(paths[0])
         architecture = shards[0].summary.get("architecture")
         offer = ModelChoice(
             tag if tag and tags[tag] == 1 else stem,
             shards,
-            outlook(outline, shards, strict=policy.profile == "strict"),
+            will_load(header, shards, strict=policy.profile == "strict"),
             str(architecture) if architecture else None,
         )
-        yield _with_sizes(offer, outline, context) if outline else offer
+        yield _with_sizes(offer, header, context) if header else offer
 
 
-def _with_sizes(offer: ModelChoice, outline: Outline, context: int | None) -> ModelChoice:
-    trained = trained_context(outline)
+def _with_sizes(offer: ModelChoice, header: ModelHeader, context: int | None) -> ModelChoice:
+    trained = trained_context(header)
     context = context or min(trained or DEFAULT_CONTEXT, DEFAULT_CONTEXT)
-    memory = estimate_memory(outline, offer.size, context) if offer.loads is Loads.YES else None
+    memory = estimate_memory(header, offer.size, context) if offer.loads is Loads.YES else None
     return replace(offer, context_length=trained, memory=memory)
 
 

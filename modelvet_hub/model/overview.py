@@ -62,7 +62,7 @@ class Overview:
     report: RepoReport
     offers: list[ModelChoice]  # the smallest first
     companions: list[FileReport]  # projectors, drafts and importance matrices
-    llama_cpp: str  # the build that the forecasts are for
+    llama_cpp: str  # the build that the load checks are for
 
     @property
     def main(self) -> ModelChoice | None:
