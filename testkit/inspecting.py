@@ -1,18 +1,22 @@
 """Running the checks on bytes in memory."""
 
 from modelvet_core import DEFAULT
-from modelvet_hub.formats.across_files import check_repo
 from modelvet_hub.formats.inspection import Inspection, RepoView
-from modelvet_hub.formats.routing import Readings, inspect_as
+from modelvet_hub.formats.routing import NameHints, check_repo, inspect_as
 from testkit.memory import MemorySource
 
 
 def inspect_source(name: str, source, roles=frozenset()) -> Inspection:
-    return inspect_as(Readings.of(name, roles), source, DEFAULT)
+    return inspect_as(NameHints.of(name, roles), source, DEFAULT)
 
 
 def inspect(name: str, data: bytes, roles=frozenset()) -> Inspection:
-    return inspect_source(name, MemorySource(data), roles)
+    """Inspect as the gate does: by requests, and again from the disk if that left part unread."""
+    found = inspect_source(name, MemorySource(data), roles)
+    if found.unread:
+        found = inspect_source(name, MemorySource(data, cheap=True), roles)
+        assert not found.unread
+    return found
 
 
 def rules(name: str, data: bytes, roles=frozenset()) -> list[str]:

@@ -4,7 +4,8 @@
 class MemorySource:
     """Counts the reads that would have been requests."""
 
-    def __init__(self, data: bytes) -> None:
+    def __init__(self, data: bytes, *, cheap: bool = False) -> None:
+        self.cheap = cheap
         self.data = data
         self.size = len(data)
         self.head = data[:8192]

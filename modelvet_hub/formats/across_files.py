@@ -1,10 +1,5 @@
-"""Running the checks that span files, for each format that a repo holds."""
+"""The checks that span files."""
 
-from modelvet_hub.formats.inspection import RepoView
-from modelvet_hub.formats.table import FORMATS
-from modelvet_hub.model.findings import Located
+from modelvet_hub.formats.routing import check_repo
 
-
-def check_repo(view: RepoView) -> list[Located]:
-    present = {name for seen in view.inspected.values() for name in (seen.format, *seen.facts)}
-    return [found for row in FORMATS if row.name in present for found in row.check_repo(view)]
+__all__ = ["check_repo"]

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 from functools import partial
 
 from modelvet_hub.formats.budget import spend
+from modelvet_hub.formats.format import Format
 from modelvet_hub.formats.inspection import Candidate, Inspection, RepoView, Role, beside
 from modelvet_hub.formats.side_files import (
     Members,
@@ -43,19 +44,24 @@ _STEPS_PER_PATH = 8  # to check a path, to record it, and to look it up in the r
 _NAME = re.compile(r"\.index(\.[^.]+)?\.json\Z")
 _WEIGHTS_IN_NAME = re.compile(r"\.(safetensors|bin|pt|pth|ckpt|h5|msgpack)\.")
 _NEXT_RECORD = re.compile(rb"[}\]]\s*+[{\[]")
-_OF_WEIGHTS = "model.safetensors.index.json"
+_OF_WEIGHTS = "weights"
 # Absolute, UNC, drive or URL, a parent folder (Windows ignores spaces after it), or cut by NUL.
 _ESCAPES = re.compile(r"^[/\\]|^[a-z]+:|(^|[/\\])\.\. *([/\\]|\Z)|\0", re.IGNORECASE)
 
 
-def typical_name(name: str) -> str | None:
+def by_name(name: str) -> str | None:
     if not _NAME.search(name):
         return None
-    return _OF_WEIGHTS if _WEIGHTS_IN_NAME.search(name) else "any.index.json"
+    return _OF_WEIGHTS if _WEIGHTS_IN_NAME.search(name) else "other"
+
+
+FORMAT = Format(
+    "index", __name__, by_name, rules=RULES, comes_in_sets=True, gives_roles=(_OF_WEIGHTS, "other")
+)
 
 
 def inspect(file: Candidate) -> Inspection | None:
-    of_weights = file.typical_name == _OF_WEIGHTS
+    of_weights = file.kind == _OF_WEIGHTS
     if not of_weights and _is_json_lines(file.head):
         return None
     judge = partial(_judge, of_weights=of_weights)

@@ -20,12 +20,17 @@ SMALL_FILE_BYTES = 256 << 10  # the first request takes all of such a file, so r
 class Source(Protocol):
     """The bytes of one file, wherever they are.
 
-    Outside `head`, each read of a remote file is a request, so read little and seldom. A failed
-    read raises `CouldNotCheck`, which no check may catch.
+    A file on the Hub, a file on disk and a member of an archive are all read through this type.
+    A failed read raises `CouldNotCheck`, which no check may catch.
     """
 
     @property
-    def size(self) -> int: ...
+    def size(self) -> int:
+        """The length. Finding that of compressed data means unpacking all of it."""
+
+    @property
+    def cheap(self) -> bool:
+        """True for a file on disk or in memory. Otherwise each read beyond `head` is a request."""
 
     @property
     def head(self) -> bytes:
@@ -47,8 +52,13 @@ class Candidate:
 
     source: Source
     profile: Profile
-    typical_name: str  # from the format's `typical_name`; empty if only the content matched
-    recognised: bool = False  # for a format that runs code: another format has taken the file
+    kind: str  # what the format's `by_name` made of the name; empty if only the content matched
+    recognised: bool = False  # an earlier check has taken the file for its own format
+    depth: int = 0  # how many containers lie around it
+
+    @property
+    def typical_name(self) -> str:
+        return self.kind
 
     @property
     def head(self) -> bytes:
@@ -61,6 +71,7 @@ class Role(StrEnum):
     WEIGHTS = "weights"
     CONFIG = "config"  # a file that stands in for config.json
     MODULE = "module"  # a folder that holds one part of the model
+    DATA = "data"  # raw tensor data, such as the external data of an ONNX model
 
 
 @dataclass(frozen=True)
@@ -79,6 +90,9 @@ class Inspection:
     `facts` is what a format keeps for its checks across files and for `show`, under the format's
     name. Audit memory stores it as JSON, so it holds only dicts with string keys, lists, strings,
     numbers, booleans and None.
+
+    `unread` is set by a check that ran out of requests, and never for a cheap source. The findings
+    are then those made so far, and the gate inspects the file again once it is downloaded.
     """
 
     format: str  # a name from the format table, or "unknown"
@@ -88,6 +102,7 @@ class Inspection:
     split: Split | None = None
     facts: dict[str, Any] = field(default_factory=dict)
     references: dict[str, Role] = field(default_factory=dict)  # relative to the file's folder
+    unread: str | None = None  # a noun phrase, such as "the members after the first 12"
 
     def referenced_from(self, path: str) -> dict[str, Role]:
         """The repo paths that a loader opens on the word of this file, when it lies at `path`."""
@@ -106,3 +121,8 @@ class RepoView:
 def beside(path: str, name: str) -> str:
     """The repo path of `name`, taken as relative to the folder that holds `path`."""
     return posixpath.normpath(posixpath.join(posixpath.dirname(path), name))
+
+
+def has_apple_double_name(name: str) -> bool:
+    """Whether this is the base name of a file in which macOS keeps another file's attributes."""
+    return name.startswith("._")

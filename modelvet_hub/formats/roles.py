@@ -6,8 +6,7 @@ import re
 import unicodedata
 from collections.abc import Mapping
 
-from modelvet_hub.formats.companions import has_companion_name
-from modelvet_hub.formats.inspection import Inspection, Role
+from modelvet_hub.formats.inspection import Inspection, Role, has_apple_double_name
 
 
 class Roles:
@@ -38,7 +37,7 @@ class Roles:
 
 def _is_plain_shard(path: str) -> bool:
     """Whether loaders open it as safetensors. For any other suffix or case they call torch.load."""
-    return path.endswith(".safetensors") and not has_companion_name(_folded_name(path))
+    return path.endswith(".safetensors") and not has_apple_double_name(_folded_name(path))
 
 
 def _folded_name(path: str) -> str:

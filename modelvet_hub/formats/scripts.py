@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator
 
+from modelvet_hub.formats.format import Format
 from modelvet_hub.formats.inspection import Candidate, Inspection, RepoView
 from modelvet_hub.model.findings import Finding, Located
 from modelvet_hub.model.wording import counted, some
 
-
-def typical_name(name: str) -> str | None:
-    return "script.py" if name.endswith(".py") else None
+FORMAT = Format("script", __name__, lambda name: "python" if name.endswith(".py") else None)
 
 
 def inspect(file: Candidate) -> Inspection:

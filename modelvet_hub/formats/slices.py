@@ -14,7 +14,7 @@ from modelvet_hub.formats.inspection import Candidate, Inspection, Source
 _SLICE_NAME = re.compile(
     r"\.(gguf|safetensors)[._-]((part|split)[._-]?(\d+(of\d+)?|[a-z]{1,2})|\d+|a{1,2})\Z"
 )
-_TYPICAL_SLICE = "model.part1"
+_SLICE = "slice"
 _CUT_SHORT = (Code.TRUNCATED, Code.DATA_EXTENT, Code.ST_DATA_EXTENT)
 
 
@@ -24,6 +24,10 @@ class _Joined:
 
     first: Source
     size: int
+
+    @property
+    def cheap(self) -> bool:
+        return self.first.cheap
 
     @property
     def head(self) -> bytes:
@@ -38,19 +42,19 @@ class _Joined:
 
 
 def slice_name(name: str) -> str | None:
-    """Return the typical name of a slice, if `name` is that of one."""
-    return _TYPICAL_SLICE if _SLICE_NAME.search(name) else None
+    """Return the kind "slice", if `name` is that of one."""
+    return _SLICE if _SLICE_NAME.search(name) else None
 
 
 def inspect_whole_or_slice(
     file: Candidate,
-    matches: Callable[[bytes], bool],
+    by_content: Callable[[bytes], bool],
     inspect: Callable[[Source, Profile], Inspection],
 ) -> Inspection | None:
     """Judge a weights file. A slice's length cannot be judged, so its format stays unknown."""
-    if file.typical_name != _TYPICAL_SLICE:
+    if file.kind != _SLICE:
         return inspect(file.source, file.profile)
-    if not matches(file.head):  # only the first slice has a header
+    if not by_content(file.head):  # only the first slice has a header
         return None
     findings = inspect(file.source, file.profile).findings
     for finding in findings:

@@ -40,12 +40,20 @@ class Reader:
     """Reads one file for the checks, and adds each run of bytes that it reads to `spans`.
 
     With `hashing`, it also works out the file's digests if the checks happen to read all of it.
+    `cheap` says that `stream` reads from a disk, and not by requests.
     """
 
     def __init__(
-        self, entry: Entry, stream: Stream, spans: list[Span], *, hashing: bool = False
+        self,
+        entry: Entry,
+        stream: Stream,
+        spans: list[Span],
+        *,
+        hashing: bool = False,
+        cheap: bool = False,
     ) -> None:
         self.size = entry.size
+        self.cheap = cheap or entry.size <= SMALL_FILE_BYTES
         self._stream = stream
         self._spans = spans
         self._hasher = Hasher(entry) if hashing and entry.size <= _MAX_HASHED_BYTES else None
@@ -70,11 +78,12 @@ class Reader:
             yield self.head[start:end]
         start = max(start, len(self.head))
         if start < end:
-            span = Span(start)
-            self._spans.append(span)
             for chunk in self._stream(start, end):
-                self._hash(span.end, chunk)
-                span.extend(chunk)
+                if not self._spans or self._spans[-1].end != start:
+                    self._spans.append(Span(start))
+                self._spans[-1].extend(chunk)
+                self._hash(start, chunk)
+                start += len(chunk)
                 yield chunk
 
     def _hash(self, offset: int, chunk: bytes) -> None:

@@ -6,7 +6,7 @@ import pytest
 
 from modelvet_hub.formats.inspection import SMALL_FILE_BYTES, Role
 from modelvet_hub.formats.roles import Roles
-from modelvet_hub.formats.routing import Readings
+from modelvet_hub.formats.routing import NameHints
 from testkit import models
 from testkit.checkpoints import torch_zip
 from testkit.inspecting import inspect, requests, rules
@@ -124,13 +124,13 @@ def test_a_role_reaches_a_file_under_any_spelling_of_its_name(spelling):
     ],
 )
 def test_which_shards_may_reach_an_unpickler(index_name, shard, unpickled):
-    readings = Readings.of(shard, roles_given(index_name, shard).of(shard))
-    assert ("pickle" in dict(readings.typical_names)) == unpickled
+    hints = NameHints.of(shard, roles_given(index_name, shard).of(shard))
+    assert ("pickle" in dict(hints.kinds)) == unpickled
 
 
 def test_a_role_that_the_name_already_promises_adds_no_work():
     name = "pytorch_model-00001-of-00002.bin"
-    assert Readings.of(name, {Role.WEIGHTS}) == Readings.of(name) == Readings.of("other.pt")
+    assert NameHints.of(name, {Role.WEIGHTS}) == NameHints.of(name) == NameHints.of("other.pt")
 
 
 def test_a_file_named_as_a_config_is_judged_as_one():

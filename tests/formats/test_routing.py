@@ -4,10 +4,7 @@ import sys
 
 import pytest
 
-from modelvet_hub.formats import indexes
-from modelvet_hub.formats.configs import rules as config_rules
-from modelvet_hub.formats.pickles import rules as pickle_rules
-from modelvet_hub.formats.templates import rules as template_rules
+from modelvet_hub.formats import configs, indexes, pickles, templates
 from testkit import models
 from testkit.checkpoints import torch_zip, zip_of
 from testkit.inspecting import inspect, requests, rules
@@ -127,7 +124,7 @@ def test_parsers_are_imported_only_when_needed():
 
 
 def test_only_paths_cannot_be_waived_and_only_two_rules_warn():
-    rules = (*config_rules.RULES, *indexes.RULES, *pickle_rules.RULES, *template_rules.RULES)
+    rules = (*configs.RULES, *indexes.RULES, *pickles.RULES, *templates.RULES)
     assert [rule.id for rule in rules if not rule.waivable] == ["index.unsafe-path"]
     warnings = {rule.id for rule in rules if rule.severity == "warn"}
     assert warnings == {"repo.remote-code", "index.missing-shard"}

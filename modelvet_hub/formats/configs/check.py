@@ -3,10 +3,10 @@
 import re
 from dataclasses import replace
 
+from modelvet_hub.formats.configs import FORMAT, MODEL
 from modelvet_hub.formats.configs.chat_templates import TEMPLATE_KEYS, inspect_chat_templates
 from modelvet_hub.formats.configs.code_keys import CODE_KEYS, check_code_keys
 from modelvet_hub.formats.configs.nested_keys import find_settings
-from modelvet_hub.formats.configs.recognition import MODEL
 from modelvet_hub.formats.configs.references import named_paths
 from modelvet_hub.formats.configs.sizes import model_facts
 from modelvet_hub.formats.indexes import check_paths
@@ -20,27 +20,29 @@ _MAY_HOLD_TEMPLATE = re.compile(rb"chat_template|\\u00[5-7]")
 
 
 def inspect(file: Candidate) -> Inspection | None:
-    if not file.typical_name:
+    if not file.kind:
         return _inspect_other_json(file)
     return inspect_side_file(
-        file.source, "config", MAX_CONFIG_BYTES, lambda data: _judge(file.typical_name, data)
+        file.source, "config", MAX_CONFIG_BYTES, lambda data: _judge(file.kind, data)
     )
 
 
-def _judge(name: str, data: bytearray) -> Inspection:
+def _judge(kind: str, data: bytearray) -> Inspection:
     document = parse_json(data)
     settings = find_settings(document, CODE_KEYS | TEMPLATE_KEYS)
-    named = list(named_paths(name, document))
+    named = list(named_paths(kind, document))
     templates = inspect_chat_templates(settings)
     findings = (
-        *check_code_keys(name, document, settings),
+        *check_code_keys(kind, document, settings),
         *(finding for each in named for finding in check_paths(each.paths, each.subject)),
         *templates.findings,
     )
+    if kind not in FORMAT.gives_roles:  # no loader follows these keys in any other config
+        named = []
     return Inspection(
         "config",
         findings,
-        facts=templates.facts | (model_facts(document) if name == MODEL else {}),
+        facts=templates.facts | (model_facts(document) if kind == MODEL else {}),
         references={path: each.role for each in reversed(named) for path in each.paths},
     )
 

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
+from modelvet_hub.formats.configs import MODEL, MODULES
 from modelvet_hub.formats.configs.nested_keys import Settings
-from modelvet_hub.formats.configs.recognition import MODEL, MODULES
 from modelvet_hub.formats.side_files import strings_in, values_of, walk
 from modelvet_hub.model.findings import Finding
 from modelvet_hub.model.wording import quoted, some
@@ -19,12 +19,12 @@ _ACTIVATION = re.compile(r"torch\.nn\.|transformers\.activations\.")
 CODE_KEYS = _KERNEL_KEYS | {"trust_remote_code", "auto_map", "custom_pipelines"}
 
 
-def check_code_keys(name: str, document: object, settings: Settings) -> Iterator[Finding]:
-    """`name` is the config's typical name, and `settings` holds the values of `CODE_KEYS`."""
+def check_code_keys(kind: str, document: object, settings: Settings) -> Iterator[Finding]:
+    """`settings` holds the values of `CODE_KEYS`."""
     yield from _kernels(settings)
-    yield from _self_granted_trust(name, settings)
+    yield from _self_granted_trust(kind, settings)
     yield from _activation(document)
-    yield from _custom_code(name, document, settings)
+    yield from _custom_code(kind, document, settings)
 
 
 def _kernels(settings: Settings) -> Iterator[Finding]:
@@ -37,10 +37,10 @@ def _kernels(settings: Settings) -> Iterator[Finding]:
             )
 
 
-def _self_granted_trust(name: str, settings: Settings) -> Iterator[Finding]:
+def _self_granted_trust(kind: str, settings: Settings) -> Iterator[Finding]:
     if not any(settings.get("trust_remote_code", ())):
         return
-    if name == MODEL:
+    if kind == MODEL:
         yield Finding(
             "config.loads-code",
             "Key 'trust_remote_code' gives the model permission to run its own code, "
@@ -66,15 +66,15 @@ def _activation(document: object) -> Iterator[Finding]:
             )
 
 
-def _custom_code(name: str, document: object, settings: Settings) -> Iterator[Finding]:
+def _custom_code(kind: str, document: object, settings: Settings) -> Iterator[Finding]:
     pipelines = walk(settings.get("custom_pipelines"))
     classes = {
         "auto_map": strings_in(settings.get("auto_map")),
         "custom_pipelines": [v for key, v in pipelines if key == "impl" and isinstance(v, str)],
     }
-    if name == MODULES:
-        kinds = [value for key, value in walk(document) if key == "type" and isinstance(value, str)]
-        classes["type"] = [kind for kind in kinds if not kind.startswith("sentence_transformers.")]
+    if kind == MODULES:
+        types = [value for key, value in walk(document) if key == "type" and isinstance(value, str)]
+        classes["type"] = [name for name in types if not name.startswith("sentence_transformers.")]
     # diffusers reads a pair here as a file of the repo and a class in it.
     pairs = [value for value in values_of(document, "_class_name") if isinstance(value, list)]
     classes["_class_name"] = [".".join(strings_in(pair)) for pair in pairs]

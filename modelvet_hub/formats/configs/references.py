@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from modelvet_hub.formats.configs.recognition import MODULES, PIPELINE
+from modelvet_hub.formats.configs import MODULES, PIPELINE
 from modelvet_hub.formats.inspection import Role
 from modelvet_hub.formats.side_files import Members, strings_in, values_of, walk
 
@@ -14,14 +14,14 @@ class Named(NamedTuple):
     paths: list[str]
 
 
-def named_paths(name: str, document: object) -> Iterator[Named]:
-    """List what the config names. `name` is its typical name."""
+def named_paths(kind: str, document: object) -> Iterator[Named]:
+    """List what the config names."""
     for key, role in (("transformers_weights", Role.WEIGHTS), ("configuration_files", Role.CONFIG)):
         yield Named(f"Key '{key}'", role, strings_in(values_of(document, key)))
-    if name == MODULES:
+    if kind == MODULES:
         folders = [path for key, path in walk(document) if key == "path" and isinstance(path, str)]
         yield Named("Key 'path'", Role.MODULE, folders)
-    if name == PIPELINE and isinstance(document, Members):
+    if kind == PIPELINE and isinstance(document, Members):
         folders = [key for key, value in document if _is_component(key, value)]
         yield Named("A component of the pipeline", Role.MODULE, folders)
 

@@ -2,22 +2,37 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from modelvet_core import Entry, GgufVerifier, Profile
+from modelvet_hub.formats.gguf import by_content
 from modelvet_hub.formats.gguf import chat_templates as gguf_templates
 from modelvet_hub.formats.gguf import tokenizer as gguf_tokenizer
 from modelvet_hub.formats.gguf.loading import outline
+from modelvet_hub.formats.gguf.loading.language_models import check_loading
 from modelvet_hub.formats.gguf.messages import structure_findings
 from modelvet_hub.formats.gguf.metadata import check_metadata
+from modelvet_hub.formats.gguf.splits import check_splits
 from modelvet_hub.formats.header_stream import HeaderStream, display_summary
-from modelvet_hub.formats.inspection import Inspection, Source, Split
+from modelvet_hub.formats.inspection import Candidate, Inspection, RepoView, Source, Split
+from modelvet_hub.formats.slices import inspect_whole_or_slice
+from modelvet_hub.model.findings import Located
 
 # A header does not state its length. Doubling plus this reaches 17 MiB from 256 KiB in four
 # requests, and always asks for less than twice the header plus 1 MiB.
 _GROWTH_BYTES = 900 << 10
 _KEEP = {**outline.KEEP, **gguf_templates.KEEP, **gguf_tokenizer.KEEP}
 _SPLIT_KEYS = ("split.no", "split.count", "split.tensors.count")
+
+
+def inspect(file: Candidate) -> Inspection | None:
+    """Judge one file."""
+    return inspect_whole_or_slice(file, by_content, inspect_gguf)
+
+
+def check_repo(view: RepoView) -> Iterable[Located]:
+    """Judge the shards of each model together, and say which models will not load."""
+    return [*check_splits(view), *check_loading(view.inspected)]
 
 
 def inspect_gguf(source: Source, profile: Profile) -> Inspection:

@@ -10,9 +10,8 @@ from posixpath import basename, dirname
 from typing import NamedTuple
 
 from modelvet_hub.formats.budget import spend
-from modelvet_hub.formats.companions import has_companion_name
 from modelvet_hub.formats.gguf.structure_rules import MALFORMED_GGUF
-from modelvet_hub.formats.inspection import Inspection, RepoView, Split
+from modelvet_hub.formats.inspection import Inspection, RepoView, Split, has_apple_double_name
 from modelvet_hub.model.findings import Finding, Located
 from modelvet_hub.model.wording import counted, quoted, some
 
@@ -69,7 +68,7 @@ def parse_shard_name(path: str) -> tuple[SplitName, int] | None:
 
 
 def _counts_as_gguf(name: str) -> bool:
-    return ".gguf" in name.lower() and not has_companion_name(name)
+    return ".gguf" in name.lower() and not has_apple_double_name(name)
 
 
 def _is_malformed(inspection: Inspection) -> bool:

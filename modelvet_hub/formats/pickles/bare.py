@@ -3,7 +3,7 @@
 import re
 
 from modelvet_hub.formats.inspection import HEAD_BYTES
-from modelvet_hub.formats.pickles.recognition import PICKLE_PROTOCOL
+from modelvet_hub.formats.pickles import PICKLE_PROTOCOL
 from modelvet_hub.formats.pickles.streams import (
     CutShort,
     Fetch,

@@ -4,9 +4,8 @@ import tarfile
 from typing import NamedTuple
 
 from modelvet_hub.formats.inspection import Candidate
-from modelvet_hub.formats.pickles import zips
+from modelvet_hub.formats.pickles import NAMED_AS_ARRAYS, NAMED_AS_PICKLE, ZIP_MAGIC, zips
 from modelvet_hub.formats.pickles.plain_files import find_in_plain_file
-from modelvet_hub.formats.pickles.recognition import NAMED_AS_ARRAYS, NAMED_AS_PICKLE, ZIP_MAGIC
 from modelvet_hub.formats.pickles.streams import OutOfSight, OverCap, bounded
 from modelvet_hub.formats.pickles.trace import Trace
 from modelvet_hub.formats.pickles.zip_reader import AMBIGUOUS_DIRECTORY, Archive
@@ -20,7 +19,7 @@ class Contents(NamedTuple):
 
 
 def look_inside(file: Candidate) -> Contents:
-    suspect = bool(file.typical_name)  # a loader may hand it to an unpickler
+    suspect = bool(file.kind)  # a loader may hand it to an unpickler
     keras = False
     if file.head.startswith(ZIP_MAGIC):
         trace, keras = _in_zip(file, suspect=suspect)
@@ -29,7 +28,7 @@ def look_inside(file: Candidate) -> Contents:
     if _is_torch_tar(file.head, suspect=suspect or trace is not None):
         trace = trace or Trace()
         trace.oddity = "is a tar archive, which PyTorch opens as its oldest pickle format"
-    if trace is None and not keras and file.typical_name == NAMED_AS_PICKLE:
+    if trace is None and not keras and file.kind == NAMED_AS_PICKLE:
         if file.recognised:  # torch.jit.load looks for a zip from the end, whatever comes first
             trace, _ = _in_zip(file, suspect=False)
         else:
@@ -38,7 +37,7 @@ def look_inside(file: Candidate) -> Contents:
 
 
 def _in_zip(file: Candidate, *, suspect: bool) -> Contents:
-    npz = file.typical_name == NAMED_AS_ARRAYS
+    npz = file.kind == NAMED_AS_ARRAYS
     found = file.head.startswith(ZIP_MAGIC) and zips.starts_with_pickle(file.head)
     trace, keras = Trace(), False
     try:

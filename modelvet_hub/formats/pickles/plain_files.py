@@ -2,15 +2,14 @@
 
 import re
 
-from modelvet_hub.formats.gguf import recognition as gguf
+from modelvet_hub.formats import gguf, safetensors
 from modelvet_hub.formats.inspection import HEAD_BYTES
+from modelvet_hub.formats.pickles import COMPRESSED, NPY_MAGIC
 from modelvet_hub.formats.pickles.arrays import trace_array
 from modelvet_hub.formats.pickles.bare import find_pickles
 from modelvet_hub.formats.pickles.compression import Decompressed
-from modelvet_hub.formats.pickles.recognition import COMPRESSED, NPY_MAGIC
 from modelvet_hub.formats.pickles.streams import Fetch, OutOfSight, rationed
 from modelvet_hub.formats.pickles.trace import Trace
-from modelvet_hub.formats.safetensors import recognition as safetensors
 
 _WEIGHTS_RATION = 256 << 10
 _PACKED_REACH = 1 << 20  # jumping ahead in compressed data means unpacking all that lies between
@@ -31,7 +30,7 @@ def find_in_plain_file(
         return trace if trace_array(fetch, trace) else None
     if found := _in_compressed(head, fetch, suspect=suspect):
         return found
-    if not (suspect or packed) and (gguf.matches(head) or safetensors.matches(head)):
+    if not (suspect or packed) and (gguf.by_content(head) or safetensors.by_content(head)):
         # A header can double as opcodes that jump into the tensor data.
         return find_pickles(rationed(fetch, _WEIGHTS_RATION), size, suspect=True)
     return find_pickles(fetch, size, suspect=suspect, reach=_PACKED_REACH if packed else None)

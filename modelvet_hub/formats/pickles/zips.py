@@ -4,17 +4,17 @@ import re
 from contextlib import suppress
 from zipfile import ZipInfo
 
-from modelvet_hub.formats.pickles.arrays import trace_array
-from modelvet_hub.formats.pickles.bare import trace_pickles
-from modelvet_hub.formats.pickles.plain_files import find_in_plain_file
-from modelvet_hub.formats.pickles.recognition import (
+from modelvet_hub.formats.pickles import (
     NPY_MAGIC,
     PICKLE_NAME,
     PICKLE_PROTOCOL,
     ZIP_MAGIC,
+    by_name,
     may_start,
-    typical_name,
 )
+from modelvet_hub.formats.pickles.arrays import trace_array
+from modelvet_hub.formats.pickles.bare import trace_pickles
+from modelvet_hub.formats.pickles.plain_files import find_in_plain_file
 from modelvet_hub.formats.pickles.streams import OutOfSight, in_memory, too_large
 from modelvet_hub.formats.pickles.trace import Trace
 from modelvet_hub.formats.pickles.zip_reader import Archive
@@ -105,7 +105,7 @@ def search_members(archive: Archive, *, suspect: bool, npz: bool) -> Trace | Non
     alone = len(files) == 1 and not npz  # pandas unpickles a zip's only member, under any name
     if npz:  # `trace_arrays` has read these
         files = [member for member in files if not member.filename.endswith(".npy")]
-    files.sort(key=lambda member: typical_name(member.filename.lower()) is None)  # likeliest first
+    files.sort(key=lambda member: by_name(member.filename.lower()) is None)  # likeliest first
     last_request = archive.requests + MAX_SEARCH_REQUESTS
     for member in files[:MAX_SEARCHED_MEMBERS]:
         if archive.requests >= last_request:

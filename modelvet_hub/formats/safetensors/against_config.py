@@ -14,32 +14,8 @@ from typing import Any
 from modelvet_hub.formats.budget import spend
 from modelvet_hub.formats.inspection import Inspection, RepoView, beside
 from modelvet_hub.formats.safetensors.shards import shard_sets
-from modelvet_hub.model.findings import Finding, Located, Severity
-from modelvet_hub.model.rule import Rule
+from modelvet_hub.model.findings import Finding, Located
 from modelvet_hub.model.wording import counted, quoted
-
-_ADVICE = "Ask the publisher to upload the config and the weights of the same model."
-
-RULES: tuple[Rule, ...] = (
-    Rule(
-        "safetensors.missing-layers",
-        "Config with more layers than the weights",
-        "transformers builds the layers that config.json asks for, and fills those without "
-        "weights with random numbers. The model then loads and gives nonsense.",
-        _ADVICE,
-        Severity.WARN,
-        waivable=True,
-    ),
-    Rule(
-        "safetensors.embedding-size",
-        "Embedding of another size than the config says",
-        "transformers refuses weights whose shape is not the one that config.json implies. It "
-        "often happens when tokens were added and the old config was uploaded.",
-        _ADVICE,
-        Severity.WARN,
-        waivable=True,
-    ),
-)
 
 # How the name of the table of token embeddings ends.
 EMBEDDINGS = (

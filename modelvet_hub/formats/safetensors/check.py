@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from modelvet_core import Profile, SafetensorsVerifier
 from modelvet_hub.formats.header_stream import HeaderStream, display_summary
 from modelvet_hub.formats.inspection import Candidate, Inspection, RepoView, Source
+from modelvet_hub.formats.safetensors import by_content
 from modelvet_hub.formats.safetensors.against_config import EMBEDDINGS, check_against_configs
 from modelvet_hub.formats.safetensors.messages import structure_findings
-from modelvet_hub.formats.safetensors.recognition import matches
 from modelvet_hub.formats.safetensors.shards import check_numbered_shards
 from modelvet_hub.formats.slices import inspect_whole_or_slice
 from modelvet_hub.model.findings import Finding, Located
@@ -17,7 +17,7 @@ from modelvet_hub.model.wording import quoted
 
 
 def inspect(file: Candidate) -> Inspection | None:
-    return inspect_whole_or_slice(file, matches, inspect_safetensors)
+    return inspect_whole_or_slice(file, by_content, inspect_safetensors)
 
 
 def check_repo(view: RepoView) -> Iterator[Located]:

@@ -8,20 +8,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from modelvet_hub.formats.inspection import RepoView
-from modelvet_hub.model.findings import Finding, Located, Severity
-from modelvet_hub.model.rule import Rule
-
-RULES: tuple[Rule, ...] = (
-    Rule(
-        "safetensors.missing-shard",
-        "Numbered shards with some missing",
-        "The name of a shard says how many there are. With one missing, some loaders fail after "
-        "the download and some leave its weights uninitialised without a word.",
-        "Ask the publisher to upload the missing shards, or take the model from another repo.",
-        Severity.WARN,
-        waivable=True,
-    ),
-)
+from modelvet_hub.model.findings import Finding, Located
 
 # A variant such as `.fp16` may come before the number or after the count.
 _NAME = re.compile(r"(.*[-_])([0-9]{1,6})-of-([0-9]{1,6})((?:\.[^./]+)?\.safetensors)", re.DOTALL)

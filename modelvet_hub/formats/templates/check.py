@@ -1,16 +1,19 @@
 """Judging the chat templates of one file: the limits on their size, and the findings."""
 
+import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from modelvet_hub.formats.budget import once, spend
-from modelvet_hub.formats.inspection import Inspection
-from modelvet_hub.model.findings import Finding
+from modelvet_hub.formats.inspection import Candidate, Inspection, RepoView
+from modelvet_hub.model.findings import Finding, Located
 from modelvet_hub.model.wording import human_size
 
 MAX_TEMPLATE_BYTES = 256 << 10
 MAX_TEMPLATES = 64
 MAX_TEMPLATE_TOTAL = 2 * MAX_TEMPLATE_BYTES
+
+_WORD = re.compile(r"(?:\w|[^\0-\x7f\s])+")  # Jinja's names may hold combining marks too
 
 
 @dataclass(frozen=True)
@@ -28,8 +31,27 @@ class Template:
         return cls(where, start, len(start.encode(errors="replace")))
 
 
+def inspect(file: Candidate) -> Inspection:
+    size = file.source.size
+    data = file.source.read(0, size) if size <= MAX_TEMPLATE_BYTES else b""
+    return inspect_templates([Template("this file", data, size)])
+
+
+def check_repo(view: RepoView) -> Iterator[Located]:
+    """Judge a template again if it uses a token to which some config gives an unusual name."""
+    facts = {path: seen.facts.get("template", {}) for path, seen in view.inspected.items()}
+    tokens = {name for fact in facts.values() for name in fact.get("tokens", ())}
+    judged: dict[tuple[str, str], list[Finding]] = {}
+    for path, fact in facts.items() if tokens else ():
+        for text, where in fact.get("texts", {}).items():
+            if (text, where) not in judged:
+                used = tokens.intersection(_WORD.findall(text))
+                judged[text, where] = list(judge_template(text, where, used)) if used else []
+            yield from ((path, finding) for finding in judged[text, where])
+
+
 def inspect_templates(templates: Sequence[Template], tokens: Collection[str] = ()) -> Inspection:
-    """Judge a file's templates, and record what `reading.check_repo` needs.
+    """Judge a file's templates, and record what `check_repo` needs.
 
     `tokens` are the names of the special tokens that the file defines.
     """
