@@ -32,6 +32,7 @@ class Format:
     rules: tuple[Rule, ...] = ()
     weights: bool = False  # such a file holds a model's weights
     code_rules: tuple[str, ...] = ()  # if loading it can run code: the rules that say so
+    export: bool = False  # a model for another runtime, which a repo with sound weights can spare
     container: bool = False  # it holds other files, and is tried after every other format
     comes_in_sets: bool = False  # its checks look in the repo's listing for related files
     role: tuple[Role, str] | None = None  # a role, and the kind that a file in that role is

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any, Protocol
@@ -116,6 +116,7 @@ class RepoView:
     inspected: dict[str, Inspection]  # the selected files, by path
     listed: frozenset[str]  # every known path, selected or not
     complete: bool  # False when a path may exist without being listed
+    sizes: Mapping[str, int] = field(default_factory=dict)  # of the listed paths
 
 
 def beside(path: str, name: str) -> str:

@@ -80,10 +80,6 @@ def is_named_weights(name: str) -> bool:
 
 def code_format_by_name(name: str) -> str | None:
     """Return the format that can run code, if the name alone promises one."""
-    if _keras_row().kind_of(name) and name.lower().endswith((".keras", ".h5", ".hdf5")):
+    if RULES and _keras.typical_name(name.lower()):
         return "keras"
     return "pickle" if pickles.FORMAT.kind_of(name) == pickles.NAMED_AS_PICKLE else None
-
-
-def _keras_row() -> Format:
-    return next(row for row in FORMATS if row.name == "keras")

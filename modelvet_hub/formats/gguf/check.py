@@ -8,7 +8,7 @@ from modelvet_core import Entry, GgufVerifier, Profile
 from modelvet_hub.formats.gguf import by_content
 from modelvet_hub.formats.gguf import chat_templates as gguf_templates
 from modelvet_hub.formats.gguf import tokenizer as gguf_tokenizer
-from modelvet_hub.formats.gguf.loading import outline
+from modelvet_hub.formats.gguf.loading import header
 from modelvet_hub.formats.gguf.loading.language_models import check_loading
 from modelvet_hub.formats.gguf.messages import structure_findings
 from modelvet_hub.formats.gguf.metadata import check_metadata
@@ -21,7 +21,7 @@ from modelvet_hub.model.findings import Located
 # A header does not state its length. Doubling plus this reaches 17 MiB from 256 KiB in four
 # requests, and always asks for less than twice the header plus 1 MiB.
 _GROWTH_BYTES = 900 << 10
-_KEEP = {**outline.KEEP, **gguf_templates.KEEP, **gguf_tokenizer.KEEP}
+_KEEP = {**header.KEEP, **gguf_templates.KEEP, **gguf_tokenizer.KEEP}
 _SPLIT_KEYS = ("split.no", "split.count", "split.tensors.count")
 
 
@@ -37,7 +37,7 @@ def check_repo(view: RepoView) -> Iterable[Located]:
 
 def inspect_gguf(source: Source, profile: Profile) -> Inspection:
     """Read the header in a few requests and run every check that needs only this file."""
-    recorder = outline.OutlineRecorder()
+    recorder = header.HeaderRecorder()
     verifier = GgufVerifier(source.size, profile, keep=_KEEP, on_tensor=recorder.add_tensor)
     stream = HeaderStream(source, verifier)
     while not verifier.done:
@@ -56,7 +56,7 @@ def inspect_gguf(source: Source, profile: Profile) -> Inspection:
     shown = display_summary(summary)
     if split and split.number:  # only the first shard names the quantisation; this would be a guess
         shown.pop("quantisation", None)
-    facts = recorder.facts(metadata) if report.accepted else {}
+    facts = recorder.facts(metadata, summary.tensor_types) if report.accepted else {}
     return Inspection("gguf", tuple(findings), shown, summary.tensor_names, split, facts)
 
 

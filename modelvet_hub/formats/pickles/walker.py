@@ -47,7 +47,7 @@ _TARGETS = {
 
 def walk_pickle(stream: Stream, trace: Trace, max_opcodes: int | None = None) -> object:
     """Add one pickle to the trace. Returns its result if that is a string or a number."""
-    machine = _Machine(trace)
+    machine = Machine(trace)
     max_opcodes = max_opcodes or MAX_OPCODES
     for opcode, argument in read_opcodes(stream):
         trace.opcodes += 1
@@ -63,7 +63,7 @@ def walk_pickle(stream: Stream, trace: Trace, max_opcodes: int | None = None) ->
     return machine.result
 
 
-class _Machine:
+class Machine:
     """An unpickler's stack and memo, with stand-ins for the objects.
 
     It is as lenient as the most lenient unpickler, so that it never stops where one goes on.
@@ -96,7 +96,7 @@ class _Machine:
         elif name == "POP" and self._marks and self._marks[-1] == len(stack):
             self._marks.pop()
         else:
-            result = self._apply(name, argument, self._operands(opcode))
+            result = self.apply(name, argument, self._operands(opcode))
             if opcode.stack_after:
                 stack.append(result)
 
@@ -112,7 +112,7 @@ class _Machine:
         del self._stack[start:]
         return operands
 
-    def _apply(self, name: str, argument: bytes | None, operands: list[object]) -> object:
+    def apply(self, name: str, argument: bytes | None, operands: list[object]) -> object:
         trace = self._trace
         if "TUPLE" in name:
             return tuple(operands)
