@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 import os
-import shutil
 from pathlib import Path
 
+from modelvet_hub.api import policy_edits
 from modelvet_hub.model.address import parse_address
 from modelvet_hub.model.errors import UsageError
 from modelvet_hub.model.observer import Observer
-from modelvet_hub.policy import editing, fields
+from modelvet_hub.policy import fields
 from modelvet_hub.policy.loading import (
     FILE_NAME,
     find_policy,
     project_folders,
-    read_text,
     user_policy_path,
 )
-from modelvet_hub.store.disk import temporary_in
 from modelvet_hub.system.ownership import came_with_a_model
 
 
@@ -30,18 +28,15 @@ def allow(rule: str, repo: str | None, reason: str | None, user: bool, observer:
         raise UsageError('A waiver for a repo needs a reason. Add --reason "why it is acceptable".')
     in_force = find_policy(None, observer).path
     path = user_policy_path() if user else _project_policy(in_force)
-    before = read_text(path) if path.exists() else editing.NEW_POLICY
     if scope is None:
-        after = editing.with_rule_allowed(before, path, rule, reason)
+        changed = policy_edits.allow_everywhere(path, rule, reason)
     else:
-        after = editing.with_waiver(before, path, rule, scope, reason)
-    if after != before:
-        _save(path, after)
+        changed = policy_edits.waive_at_any_revision(path, rule, scope, reason=reason)
     if in_force not in (None, path):
         used, unused = (in_force, path) if user else (path, in_force)
         observer.warning(f"In this folder {used} is the policy, so {unused} does not apply.")
     where = "everywhere" if scope is None else f"for {scope}, at every revision"
-    return f"{path} {'already' if after == before else 'now'} allows {rule} {where}."
+    return f"{path} {'now' if changed else 'already'} allows {rule} {where}."
 
 
 def _repo_pattern(typed: str) -> str:
@@ -66,14 +61,3 @@ def _project_policy(in_force: Path | None) -> Path:
             "Run this in your own project, or add --user."
         )
     return path
-
-
-def _save(path: Path, text: str) -> None:
-    """Replace the file in one step, keeping its permissions and any link that leads to it."""
-    path = path.resolve()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with temporary_in(path.parent) as temporary:
-        temporary.write_bytes(text.encode())
-        if path.exists():
-            shutil.copymode(path, temporary)
-        temporary.replace(path)

@@ -33,6 +33,7 @@ class PolicyFlags:
     require_signature: bool = False
     locked: bool = False
     lockfile: str | os.PathLike[str] | None = None
+    convert: bool = False
 
     def settle(self, observer: Observer, scanned: Sequence[Path] = ()) -> Policy:
         """Return the policy in force. Raise `UsageError` if it or its keys cannot be used."""
@@ -57,6 +58,7 @@ class PolicyFlags:
             "profile": self.strict and "strict",
             "trusted_keys": self.trusted_keys,
             "require_signature": self.require_signature,
+            "convert": self.convert,
             "lockfile": lockfile and expanded(lockfile),
         }
         return {name: value for name, value in changes.items() if value}

@@ -20,6 +20,7 @@ _FLAGS = {
     "profile": "--strict",
     "trusted_keys": "--trusted-keys",
     "require_signature": "--require-signature",
+    "convert": "--convert",
 }
 
 

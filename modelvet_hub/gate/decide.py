@@ -79,6 +79,11 @@ def decide(evidence: Evidence, policy: Policy) -> Verdict:
         findings=found.about[None],
         signer=next((signed.signer for signed in evidence.signatures), None),
         license=listing.license,
+        licenses=listing.licenses,
+        license_name=listing.license_name,
+        contents=listing.contents,
+        hub_id=listing.hub_id,
+        contact=policy.contact,
         base_models=listing.base_models,
     )
     failure = evidence.failure
@@ -106,7 +111,9 @@ class _Judged:
         for path, finding in findings:
             taken = path if path in evidence.plan.taken else None
             sha256 = evidence.files[taken].sha256 if taken else None
-            judged = judge(self._policy, finding, evidence.judged_as, sha256, path)
+            judged = judge(
+                self._policy, finding, evidence.judged_as, sha256, path, listing=evidence.listing
+            )
             if taken and (signer := self._signer_of_pickle(taken, sha256, finding)):
                 judged = waived(judged, f"signed by {signer}")
             self.about[taken].append(judged)

@@ -10,7 +10,15 @@ from urllib.parse import quote, urlsplit
 from modelvet_hub.hub.client import Client
 from modelvet_hub.model.address import Address, is_repo_id
 from modelvet_hub.model.errors import CouldNotCheck
-from modelvet_hub.model.listing import MAX_FILES, Entry, Listing, is_hex_id
+from modelvet_hub.model.listing import (
+    MAX_FILES,
+    MAX_LICENSE_LENGTH,
+    Entry,
+    Listing,
+    is_hex_id,
+    license_text,
+    parse_time,
+)
 from modelvet_hub.model.wording import quoted, some
 
 MAX_PAGES = 500
@@ -18,7 +26,6 @@ MAX_FILE_BYTES = 1 << 44
 # Past this many pages, asking about a few named files is far cheaper than listing them all.
 PAGES_FOR_NAMED_FILES = 5
 MAX_BASE_MODELS = 100
-MAX_LICENSE_LENGTH = 200
 _PAGE_ENTRIES = 1000
 _PATHS_PER_REQUEST = 100
 
@@ -36,6 +43,7 @@ def resolve_revision(
     name, card = document.get("id"), document.get("cardData")
     files = document.get("siblings")
     card = card if isinstance(card, dict) else {}
+    licenses, license_name = card_license(card)
     return Listing(
         {},
         checked_commit(document.get("sha"), revision),
@@ -44,7 +52,12 @@ def resolve_revision(
         gated=bool(document.get("gated")),
         # If a mirror does not say, only an answer given without a token shows a repo to be public.
         private=bool(document.get("private", client.has_token)),
-        license=_license(card),
+        license=license_text(licenses, license_name),
+        licenses=licenses,
+        license_name=license_name,
+        committed_at=parse_time(document.get("lastModified")),
+        created_at=parse_time(document.get("createdAt")),
+        hub_id=next(iter(_texts(document.get("_id"))), None),
         base_models=_base_models(card),
     )
 
@@ -177,12 +190,11 @@ def _query_of(link: str) -> str:
         raise CouldNotCheck("The Hub's listing links to a page that is not an address.") from None
 
 
-def _license(card: Mapping[str, Any]) -> str | None:
-    """The card's license. One that is not on the Hub's list is "other", with its name beside it."""
-    names = _texts(card.get("license"))
-    if names == ["other"]:
-        names = _texts(card.get("license_name")) or names
-    return ", ".join(names)[:MAX_LICENSE_LENGTH] or None
+def card_license(card: Mapping[str, Any]) -> tuple[tuple[str, ...], str | None]:
+    """Return the card's licence ids, and the name that it gives a licence of the id "other"."""
+    ids = tuple(dict.fromkeys(text[:MAX_LICENSE_LENGTH] for text in _texts(card.get("license"))))
+    name = ", ".join(_texts(card.get("license_name")))[:MAX_LICENSE_LENGTH]
+    return ids, name if name and "other" in map(str.lower, ids) else None
 
 
 def _base_models(card: Mapping[str, Any]) -> tuple[str, ...]:

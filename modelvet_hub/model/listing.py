@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 MAX_FILES = 250_000
 MAX_PATH_BYTES = 1024
 MAX_NAME_BYTES = 255
+MAX_LICENSE_LENGTH = 200
+CARD = "README.md"
 
 _ON_WINDOWS = os.name == "nt"
 _HEX_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
@@ -46,8 +52,53 @@ class Listing:
     gated: bool = False
     absent: frozenset[str] | None = None  # on disk: the commit's other files, if they are known
     private: bool = False
-    license: str | None = None  # as the model card gives it
+    license: str | None = None  # for display: see `license_text`
+    licenses: tuple[str, ...] = ()  # the ids that the model card gives
+    license_name: str | None = None  # the card's free text beside "other", which is never an id
     base_models: tuple[str, ...] = ()  # the repos that the card says this one was made from
+    committed_at: datetime | None = None  # the commit's date, which the publisher can set
+    created_at: datetime | None = None  # when the Hub made the repo
+    hub_id: str | None = None  # the Hub's own id of the repo, which a rename keeps
+    known_contents: str | None = None  # `contents`, if this listing is too short to work it out
+
+    @cached_property
+    def contents(self) -> str | None:
+        """A digest of the licence and of every file but the card. None if files may be missing."""
+        if self.known_contents or self.partial or self.on_disk:
+            return self.known_contents
+        files = sorted((e.path, e.etag) for e in self.entries.values() if e.path != CARD)
+        if not all(etag for _, etag in files):
+            return None
+        return hashlib.sha256(ascii((self.licenses, self.license_name, files)).encode()).hexdigest()
+
+    def metadata(self) -> dict[str, Any]:
+        """What is known of the commit besides its files, as JSON values."""
+        return {
+            "canonical_repo": self.canonical_repo,
+            "license": self.license,
+            "licenses": list(self.licenses),
+            "license_name": self.license_name,
+            "base_models": list(self.base_models),
+            "committed_at": self.committed_at and self.committed_at.isoformat(),
+            "created_at": self.created_at and self.created_at.isoformat(),
+            "hub_id": self.hub_id,
+            "contents": self.contents,
+        }
+
+    def with_metadata(self, metadata: Mapping[str, Any]) -> Listing:
+        """Fill in what this listing lacks from the `metadata()` of another of the same commit."""
+        return replace(
+            self,
+            canonical_repo=self.canonical_repo or metadata.get("canonical_repo"),
+            license=self.license or metadata.get("license"),
+            licenses=self.licenses or tuple(metadata.get("licenses", ())),
+            license_name=self.license_name or metadata.get("license_name"),
+            base_models=self.base_models or tuple(metadata.get("base_models", ())),
+            committed_at=self.committed_at or parse_time(metadata.get("committed_at")),
+            created_at=self.created_at or parse_time(metadata.get("created_at")),
+            hub_id=self.hub_id or metadata.get("hub_id"),
+            known_contents=self.known_contents or metadata.get("contents"),
+        )
 
     @cached_property
     def paths(self) -> frozenset[str]:
@@ -66,6 +117,21 @@ class Listing:
                     faults[folder] = "is both a file and a folder"
                 folder = folder.rpartition("/")[0]
         return faults
+
+
+def license_text(licenses: Sequence[str], name: str | None) -> str | None:
+    """Put a card's licence into one text, for display. Never match a policy against it."""
+    text = name if name and tuple(licenses) == ("other",) else ", ".join(licenses)
+    return text[:MAX_LICENSE_LENGTH] or None
+
+
+def parse_time(value: object) -> datetime | None:
+    """Read a time as the Hub writes it. Anything else counts as unknown."""
+    try:
+        time = datetime.fromisoformat(str(value))
+        return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
+    except (ValueError, OverflowError):
+        return None
 
 
 def is_hex_id(value: object) -> bool:

@@ -52,8 +52,13 @@ class RepoReport:
     hashed: bool = False  # whether whole files were compared with their digests
     path: str | None = None  # where the files are on disk
     origin: tuple[str, int] | None = None  # the list file and line that named the repo
-    license: str | None = None  # as the model card gives it
+    license: str | None = None  # for display; the policy judges the next two
+    licenses: tuple[str, ...] = ()  # the ids that the model card gives, or else a GGUF file
+    license_name: str | None = None  # the card's free text beside "other", which is never an id
     base_models: tuple[str, ...] = ()  # the repos that the card says this one was made from
+    contents: str | None = None  # see `Listing.contents`; an approval of the whole repo holds it
+    hub_id: str | None = None  # the Hub's own id of the repo; a ban holds it
+    contact: str | None = None  # whom the policy says to ask about a refusal
 
     @property
     def outcome(self) -> Outcome:

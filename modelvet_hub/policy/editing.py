@@ -1,9 +1,11 @@
-"""Adding an allowed rule or a waiver to the text of a policy file, keeping its comments."""
+"""Adding and removing waivers and bans in the text of a policy file, keeping its comments."""
 
 from __future__ import annotations
 
 import tomllib
+from collections.abc import Mapping
 from dataclasses import replace
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -14,14 +16,13 @@ from tomlkit.items import AoT, Array, InlineTable
 from modelvet_hub.model.errors import UsageError
 from modelvet_hub.policy.loading import BYTE_ORDER_MARK, VERSION, parse_policy, settings_in
 from modelvet_hub.policy.policy import Policy
-from modelvet_hub.policy.waiver import Waiver
 
 NEW_POLICY = f"# `modelvet-hub policy` shows the policy in force.\nversion = {VERSION}\n"
 
 
 def with_rule_allowed(text: str, path: Path, rule: str, reason: str | None) -> str:
     """Return the policy's text with `rule` added to `allow`. A reason becomes a comment."""
-    policy = _policy_in(text, path)
+    policy = policy_in(text, path)
     if rule in policy.allow:
         return text
     document, settings = _editable(text, path)
@@ -39,32 +40,58 @@ def with_rule_allowed(text: str, path: Path, rule: str, reason: str | None) -> s
     return _checked(text, document, path, replace(policy, allow=(*policy.allow, rule)))
 
 
-def with_waiver(text: str, path: Path, rule: str, repo: str, reason: str) -> str:
-    """Return the policy's text with a waiver of `rule` for `repo`, unless it has that one."""
-    policy = _policy_in(text, path)
-    for known in map(Waiver.parse, policy.waivers):
-        if known == Waiver(rule, known.reason, known.repo) and _same_repo(known.repo, repo):
-            return text
-    waiver = {"rule": rule, "repo": repo, "reason": reason}
+def with_entry(text: str, path: Path, key: str, entry: Mapping[str, Any]) -> str:
+    """Return the policy's text with one more table under `key`: "waivers" or "denials"."""
+    policy = policy_in(text, path)
+    changes: dict[str, Any] = {key: (*getattr(policy, key), entry)}
+    wanted = replace(policy, **changes)
     document, settings = _editable(text, path)
-    waivers = written = settings.get("waivers")
-    if waivers is None:
-        waivers = tomlkit.array() if isinstance(settings, InlineTable) else tomlkit.aot()
-    table = tomlkit.table() if isinstance(waivers, AoT) else tomlkit.inline_table()
-    table.update(waiver)
-    if isinstance(waivers, AoT) and waivers:
-        table.trivia.indent = "\n"
-    waivers.append(table)
-    if waivers is not written:
-        settings["waivers"] = waivers
-    return _checked(text, document, path, replace(policy, waivers=(*policy.waivers, waiver)))
+    entries = written = settings.get(key)
+    if entries is None:
+        entries = tomlkit.array() if isinstance(settings, InlineTable) else tomlkit.aot()
+    table = tomlkit.table() if isinstance(entries, AoT) else tomlkit.inline_table()
+    table.update(entry)
+    if isinstance(entries, AoT):
+        table.trivia.indent = "\n" if entries else ""
+        if isinstance(digests := table.get("sha256"), Array):
+            digests.multiline(True)
+    entries.append(table)
+    if entries is not written:
+        settings[key] = entries
+    return _checked(text, document, path, wanted)
 
 
-def _same_repo(written: str | None, repo: str) -> bool:
-    return written is not None and written.strip().lower() == repo.lower()
+def without_entry(text: str, path: Path, key: str, index: int) -> str:
+    """Return the policy's text without one item of "waivers", "denials" or "allow"."""
+    policy = policy_in(text, path)
+    kept = [entry for number, entry in enumerate(getattr(policy, key)) if number != index]
+    changes: dict[str, Any] = {key: kept}
+    document, settings = _editable(text, path)
+    entries, following = settings[key], ""
+    if isinstance(entries, AoT):
+        # tomlkit counts the comments above the next table as part of this one, so they are kept.
+        lines = entries[index].as_string().splitlines(keepends=True)
+        following = "".join(reversed([*takewhile(_is_comment_or_blank, reversed(lines))]))
+    if following.strip():
+        plain = _plain(text)
+        gone = entries[index].as_string()
+        start = plain.rfind("[[", 0, plain.find(gone))
+        start = plain.rfind("\n", 0, start) + 1
+        after = plain[:start] + following.lstrip("\n") + plain[plain.find(gone) + len(gone) :]
+        return _as_saved(text, after, path, replace(policy, **changes))
+    if kept:
+        del entries[index]
+    else:
+        del settings[key]
+    return _as_saved(text, document.as_string(), path, replace(policy, **changes))
 
 
-def _policy_in(text: str, path: Path) -> Policy:
+def _is_comment_or_blank(line: str) -> bool:
+    return line.strip()[:1] in ("", "#")
+
+
+def policy_in(text: str, path: Path) -> Policy:
+    """Parse the text of a file that must hold a policy."""
     source = parse_policy(text, path)
     if source is None:
         raise UsageError(f"{path} has no [tool.modelvet] table.")
@@ -81,14 +108,17 @@ def _editable(text: str, path: Path) -> tuple[tomlkit.TOMLDocument, Any]:
 
 
 def _checked(before: str, document: tomlkit.TOMLDocument, path: Path, wanted: Policy) -> str:
-    """Write the document as the file was saved, and make sure that only the policy changed."""
-    text = _above_comments(_plain(before), document.as_string())
+    return _as_saved(before, _above_comments(_plain(before), document.as_string()), path, wanted)
+
+
+def _as_saved(before: str, text: str, path: Path, wanted: Policy) -> str:
+    """Restore the file's line ends and mark, and make sure that only the policy changed."""
     if "\r\n" in before:
         text = text.replace("\n", "\r\n")
     if before.startswith(BYTE_ORDER_MARK):
         text = BYTE_ORDER_MARK + text
     try:
-        if _policy_in(text, path) == wanted and _the_rest(text, path) == _the_rest(before, path):
+        if policy_in(text, path) == wanted and _the_rest(text, path) == _the_rest(before, path):
             return text
     except UsageError:
         pass
@@ -106,7 +136,7 @@ def _above_comments(before: str, after: str) -> str:
     added = new[at : at + len(new) - len(old)]
     if new != old[:at] + added + old[at:] or not "".join(old[at:]).startswith("["):
         return after
-    while at and old[at - 1].strip()[:1] in ("", "#"):
+    while at and _is_comment_or_blank(old[at - 1]):
         at -= 1
     block = "".join(added).strip("\n") + "\n"
     return "".join([*old[:at], "\n" if block.startswith("[") else "", block, *old[at:]])
@@ -122,5 +152,5 @@ def _the_rest(text: str, path: Path) -> dict[str, Any]:
 def _cannot_edit(path: Path) -> UsageError:
     return UsageError(
         f"{path} is laid out in a way that cannot be edited reliably, so it was not changed. "
-        "Add the waiver by hand."
+        "Make the change by hand."
     )

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import hashlib
 import re
 from collections.abc import Collection, Iterable, Mapping
+from datetime import date, datetime, timedelta
 from difflib import get_close_matches
 from typing import Any
 
@@ -11,6 +13,8 @@ from modelvet_hub.model.errors import UsageError
 from modelvet_hub.model.rule import Rule
 from modelvet_hub.model.wording import quoted
 from modelvet_hub.rules import CATALOGUE, unknown_rule_message
+
+_SECONDS_IN = {"second": 1, "minute": 60, "hour": 3600, "day": 86_400, "week": 604_800}
 
 
 def known(value: object, choices: Collection[str], what: str) -> str:
@@ -73,3 +77,37 @@ def byte_count(value: object, what: str) -> int:
         power = " KMGT".index(prefix or " ")
         return int(float(number) * (1024 if binary else 1000) ** power)
     raise UsageError(f'{what} must be a number of bytes or a size such as "20 GB".')
+
+
+def duration(value: object, what: str) -> timedelta:
+    """Read a length of time such as "7 days", "36 hours" or "2w"."""
+    if match := re.fullmatch(r"(\d{1,8}(?:\.\d+)?)\s*([a-z]+)", str(value).strip().lower()):
+        number, unit = match.groups()
+        for name, seconds in _SECONDS_IN.items():
+            # "m" could be months as well as minutes.
+            if unit != "m" and unit in (name, f"{name}s", name[0], name[:3]):
+                return timedelta(seconds=float(number) * seconds)
+    raise UsageError(f'{what} must be a number of minutes, hours, days or weeks, such as "7 days".')
+
+
+def day(value: object, complaint: str) -> date | None:
+    """Read a date, if one is given."""
+    if value is None:
+        return None
+    try:
+        return datetime.fromisoformat(str(value).strip()).date()
+    except ValueError:
+        raise UsageError(complaint) from None
+
+
+def sha256(value: object, what: str) -> str:
+    """Read a digest, with or without "sha256:" before it."""
+    digest = str(value).strip().lower().removeprefix("sha256:").strip()
+    if not re.fullmatch("[0-9a-f]{64}", digest):
+        raise UsageError(f"{what} must be 64 hex digits.")
+    return digest
+
+
+def short_id(entry: object) -> str:
+    """Name a waiver or a denial by what it says, so that the name survives other edits."""
+    return hashlib.sha256(ascii(entry).encode()).hexdigest()[:12]

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from modelvet_hub.model.errors import UsageError
 from modelvet_hub.model.findings import Finding, Severity
+from modelvet_hub.model.listing import Listing
 from modelvet_hub.model.selection import Selection
 from modelvet_hub.model.wording import human_size, quoted
 from modelvet_hub.policy import fields
+from modelvet_hub.policy.denial import Denial
 from modelvet_hub.policy.signers import signer_tables
 from modelvet_hub.policy.waiver import Waiver, matches_path, matches_repo
 from modelvet_hub.rules import CATALOGUE
@@ -44,6 +48,13 @@ class Policy:
     minimal: bool = False
     include: Sequence[str] = ()
     exclude: Sequence[str] = ()
+    contact: str | None = None
+    allowed_licenses: Sequence[str] | None = None
+    denied_licenses: Sequence[str] = ()
+    min_age: str | timedelta | None = None
+    convert: bool = False
+    trusted_servers: Sequence[str] = ()
+    denials: Sequence[Mapping[str, Any]] = ()
 
     def __post_init__(self) -> None:
         def settle(name: str, value: object) -> None:
@@ -67,14 +78,71 @@ class Policy:
         settle("signers", signer_tables(self.signers))
         if self.lockfile == "" or not isinstance(self.lockfile, str | os.PathLike | None):
             raise UsageError('lockfile must be the path of a file, such as "modelvet.lock".')
-        if not isinstance(self.minimal, bool):
-            raise UsageError("minimal must be true or false.")
+        for name in ("minimal", "convert"):
+            if not isinstance(getattr(self, name), bool):
+                raise UsageError(f"{name} must be true or false.")
         settle("include", fields.texts(self.include, "include"))
         settle("exclude", fields.texts(self.exclude, "exclude"))
+        if not isinstance(self.contact, str | None):
+            raise UsageError('contact must be one text, such as "#ml-platform".')
+        settle("contact", " ".join((self.contact or "").split()) or None)
+        settle("denied_licenses", _licenses(self.denied_licenses, "denied-licenses"))
+        if self.allowed_licenses is not None:
+            settle("allowed_licenses", _licenses(self.allowed_licenses, "allowed-licenses"))
+        if isinstance(self.min_age, timedelta):
+            settle("min_age", f"{self.min_age / timedelta(days=1):f} days")
+        if self.min_age is not None:
+            fields.duration(self.min_age, "min-age")
+        settle("trusted_servers", _servers(self.trusted_servers))
+        settle("denials", fields.tables(self.denials, "denials"))
+        _ = self._denials
 
     @cached_property
     def _waivers(self) -> tuple[Waiver, ...]:
         return tuple(map(Waiver.parse, self.waivers))
+
+    @cached_property
+    def _denials(self) -> tuple[Denial, ...]:
+        return tuple(map(Denial.parse, self.denials))
+
+    @cached_property
+    def _denials_by_digest(self) -> dict[str | None, Denial]:
+        return {denial.sha256: denial for denial in self._denials if denial.sha256}
+
+
+def waivers_of(policy: Policy) -> tuple[Waiver, ...]:
+    """List the policy's waivers, expired ones too."""
+    return policy._waivers
+
+
+def denials_of(policy: Policy) -> tuple[Denial, ...]:
+    """List the policy's bans."""
+    return policy._denials
+
+
+def denial_for(
+    policy: Policy,
+    *names: str | None,
+    revisions: Iterable[str | None] = (),
+    sha256: str | None = None,
+    hub_id: str | None = None,
+) -> Denial | None:
+    """Return the ban that covers a repo, a commit or a digest, if there is one.
+
+    `names` are those that the repo goes by, and `revisions` are a commit's id and its refs.
+    """
+    if denial := policy._denials_by_digest.get(sha256):
+        return denial
+    repos, refs = [name for name in names if name], [ref for ref in revisions if ref]
+    for denial in policy._denials if repos else ():
+        if denial.covers_repo(repos, hub_id) and denial.covers_revision(refs):
+            return denial
+    return None
+
+
+def denies_by_digest(policy: Policy) -> bool:
+    """Tell whether every file's SHA-256 is needed, to compare it with the bans."""
+    return bool(policy._denials_by_digest)
 
 
 def keys_folder(policy: Policy) -> Path | None:
@@ -125,7 +193,7 @@ def selection_under(policy: Policy, asked: Selection) -> Selection:
 
 def waives_by_digest(policy: Policy) -> bool:
     """Tell whether judging a file may need its SHA-256."""
-    return any(waiver.sha256 for waiver in policy._waivers)
+    return any(waiver.sha256s for waiver in policy._waivers)
 
 
 def blocks_explicitly(policy: Policy, rule_id: str) -> bool:
@@ -146,30 +214,37 @@ def may_pass(
             return True
         if _severity(policy, rule_id) is not Severity.BLOCK:
             return True
-        if any(w.rule in rules and w.covers(repo, path) and not w.expired for w in policy._waivers):
+        waivers = (w for w in policy._waivers if w.rule in rules and w.covers(repo, path))
+        if not all(waiver.has_expired() for waiver in waivers):
             return True
     return False
 
 
 def judge(
-    policy: Policy, finding: Finding, repo: str | None, sha256: str | None, path: str | None = None
+    policy: Policy,
+    finding: Finding,
+    repo: str | None,
+    sha256: str | None,
+    path: str | None = None,
+    *,
+    listing: Listing | None = None,
+    now: datetime | None = None,
 ) -> Finding:
     """Give a finding its severity. A waived finding becomes a note that carries the reason."""
     rules = _covering(finding.rule)
     if any(rule in policy.allow for rule in rules):
         return waived(finding, "allowed")
-    waivers = [
-        waiver
-        for waiver in policy._waivers
-        if waiver.rule in rules and waiver.covers(repo, path) and waiver.sha256 in (None, sha256)
-    ]
-    for waiver in waivers:
-        if not waiver.expired:
+    in_scope = [w for w in policy._waivers if w.rule in rules and w.covers(repo, path)]
+    matching = [waiver for waiver in in_scope if waiver.approves(sha256, listing)]
+    for waiver in matching:
+        if not waiver.has_expired(now):
             return waived(finding, waiver.reason)
-    if waivers:
-        message = f"{finding.message} Its waiver expired on {waivers[0].expires}."
-        finding = replace(finding, message=message)
-    return replace(finding, severity=_severity(policy, finding.rule))
+    message = finding.message
+    if matching:
+        message += f" Its waiver expired on {matching[-1].expires}."
+    elif approved := [waiver.commit for waiver in in_scope if waiver.commit]:
+        message += f" The approval of commit {approved[-1]} does not cover this."
+    return replace(finding, message=message, severity=_severity(policy, finding.rule))
 
 
 def waived(finding: Finding, reason: str) -> Finding:
@@ -243,3 +318,22 @@ def _publishers(value: object, what: str) -> tuple[str, ...]:
         if not name or any(char in name for char in "/, "):
             raise UsageError(f"{what} takes one user or organisation a string, not {quoted(name)}.")
     return names
+
+
+def _licenses(value: object, what: str) -> tuple[str, ...]:
+    patterns = tuple(text.strip().lower() for text in fields.texts(value, what))
+    for pattern in patterns:
+        if not pattern or "," in pattern:
+            raise UsageError(f"{what} takes one licence a string, not {quoted(pattern)}.")
+    return patterns
+
+
+def _servers(value: object) -> tuple[str, ...]:
+    servers = tuple(text.strip().rstrip("/") for text in fields.texts(value, "trusted-servers"))
+    for server in servers:
+        if not re.fullmatch(r"(?i)https?://[^\s/*?#@]+(/[^\s*?#]*)?", server):
+            raise UsageError(
+                f"trusted-servers takes addresses as HF_ENDPOINT has them, such as "
+                f'"https://models.example.com", not {quoted(server)}.'
+            )
+    return servers

@@ -40,6 +40,29 @@ RULES: tuple[Rule, ...] = (
         waivable=True,
     ),
     Rule(
+        "policy.denied",
+        "Banned by the policy",
+        "The policy's denials ban a repo, a revision or a file's digest. No waiver, flag or "
+        "signature lifts a ban.",
+        "Use another model, or ask the policy's owner to remove the entry from its denials.",
+    ),
+    Rule(
+        "policy.license",
+        "The policy does not accept this licence",
+        "The policy's allowed-licenses and denied-licenses say on which terms a model may be used. "
+        "The licence is the model card's or, if the card gives none, the one in a GGUF file.",
+        "Use a model under an accepted licence, or have this one's terms reviewed.",
+        waivable=True,
+    ),
+    Rule(
+        "policy.min-age",
+        "The commit is too new",
+        "A harmful upload is most often reported and removed in its first days. The policy's "
+        "min-age waits for that.",
+        "Use an older commit, or wait.",
+        waivable=True,
+    ),
+    Rule(
         "policy.size",
         "Larger than the policy's limit",
         "The policy's max-size bounds the total size of the files taken from one repo.",
