@@ -38,6 +38,7 @@ _HUB_TOKEN = re.compile(r"hf_\w{20,}")
 class Decision(StrEnum):
     SERVED = "served"
     DESCRIBED = "described"  # a HEAD of a file, which gives no verdict
+    RELAYED = "relayed"  # passed to the Hub; it carries no file content
     REFUSED = "refused"  # the gate blocks it
     DENIED = "denied"  # the Hub does not let this client have it
     NOT_FOUND = "not-found"
