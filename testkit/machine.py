@@ -1,12 +1,17 @@
 """A user's machine in a folder: its own home and cache, pointed at a loopback Hub."""
 
+import contextlib
+import importlib
+import io
 import json
 import os
 import subprocess
 import sys
 import sysconfig
+import threading
 import venv
 from pathlib import Path
+from unittest import mock
 
 _SETTINGS = (
     "HF_",
@@ -43,8 +48,40 @@ class Machine:
         }
 
     def cli(self, *arguments, **options) -> subprocess.CompletedProcess:
-        """Run the real command. `env` adds variables; other options go to `subprocess.run`."""
+        """Run the real command, in this process if nothing calls for one of its own.
+
+        `env` adds variables, and other options go to `subprocess.run`.
+        """
+        needs_a_process = (
+            arguments[:1] in (("run",), ("serve",))
+            or options.keys() - {"env", "cwd", "input"}
+            or any(name.startswith("PYTHON") for name in options.get("env") or ())
+            # The working folder and the environment belong to the whole process.
+            or threading.current_thread() is not threading.main_thread()
+        )
+        if needs_a_process:
+            return self.spawn(*arguments, **options)
+        return self._run_here(list(map(str, arguments)), **options)
+
+    def spawn(self, *arguments, **options) -> subprocess.CompletedProcess:
+        """Run the real command in a child process."""
         return self.python("-m", "modelvet_hub", *arguments, **options)
+
+    def _run_here(self, arguments, env=None, cwd=None, input="") -> subprocess.CompletedProcess:
+        from modelvet_hub.cli.app import run_command
+
+        stdin, stdout, stderr = (
+            io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8", "backslashreplace")
+            for text in (input, "", "")
+        )
+        with (
+            environment(self.env | (env or {})),
+            contextlib.chdir(cwd or self.cwd),
+            mock.patch.multiple(sys, stdin=stdin, stdout=stdout, stderr=stderr),
+        ):
+            code = run_command(arguments)
+        stdout.seek(0), stderr.seek(0)
+        return subprocess.CompletedProcess(arguments, code, stdout.read(), stderr.read())
 
     def report(self, *arguments, **options) -> tuple[int, dict]:
         """The exit code and the JSON report."""
@@ -72,6 +109,25 @@ class Machine:
         return sorted(
             str(p.relative_to(self.cache)) for p in paths if p.is_symlink() or p.is_file()
         )
+
+
+@contextlib.contextmanager
+def environment(variables: dict):
+    """Give this process these variables alone, and have huggingface_hub read them anew."""
+    from huggingface_hub import constants
+
+    from modelvet_hub.hub import retries
+
+    with (
+        mock.patch.dict(os.environ, variables, clear=True),
+        mock.patch.object(retries, "FIRST_BACKOFF_SECONDS", 0.01),
+    ):
+        before = dict(vars(constants))
+        try:
+            importlib.reload(constants)
+            yield
+        finally:
+            vars(constants).update(before)
 
 
 def other_python(folder: Path) -> Path:

@@ -28,7 +28,7 @@ def hub():
 
 @pytest.fixture
 def machine(tmp_path, hub):
-    """Runs the real command in a child process, with its own cache, against `hub`."""
+    """Runs the real command, with its own cache, against `hub`."""
     return Machine(tmp_path, hub.endpoint)
 
 

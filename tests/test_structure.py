@@ -1,21 +1,14 @@
 """Rules about imports that import-linter cannot state."""
 
 import ast
-from importlib import import_module
 from pathlib import Path
 
 import modelvet_hub
-from modelvet_hub.cli import lazy
 
 PACKAGE = Path(modelvet_hub.__file__).parent
 IMPORTS = (ast.Import, ast.ImportFrom)
 # The same in every supported version, and all that may be used outside api/hf_compat.
 PUBLIC_IN_THE_LIBRARY = {"constants", "errors", "get_token", "__version__"}
-# Besides cli/lazy.py, these are the only functions in api/ and cli/ that import, and why they do.
-SEAMS = {
-    "cli/terminal.py:_bars_disabled": "huggingface_hub fixes its settings when it is imported",
-    "cli/terminal.py:_start": "only a terminal shows bars, and they are slow to import",
-}
 
 
 def modules():
@@ -44,26 +37,14 @@ def test_only_hf_compat_leans_on_the_private_parts_of_huggingface_hub():
     assert {name.rpartition("/")[0] for name in leaning} == {"api/hf_compat"}, leaning
 
 
-def test_functions_in_api_and_cli_import_only_at_the_named_seams():
+def test_functions_in_api_import_nothing():
+    """A command imports inside its function, for the sake of `--help`. `api/` has no need to."""
     importing = {
         f"{name}:{function.name}"
         for name, tree in modules()
         for function in ast.walk(tree)
-        if name.startswith(("api/", "cli/"))
+        if name.startswith("api/")
         and isinstance(function, ast.FunctionDef)
         and any(isinstance(node, IMPORTS) for node in ast.walk(function))
     }
-    assert importing == set(SEAMS)
-
-
-def test_the_two_lists_of_lazy_modules_agree():
-    tree = ast.parse(Path(lazy.__file__).read_text())
-    typed = {
-        alias.asname: f"{node.module}.{alias.name}"
-        for node in ast.walk(tree)
-        if isinstance(node, ast.ImportFrom)
-        for alias in node.names
-        if alias.asname
-    }
-    assert typed.keys() == lazy._MODULES.keys()
-    assert all(getattr(lazy, name) is import_module(module) for name, module in typed.items())
+    assert importing == set()

@@ -7,22 +7,19 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from modelvet_hub import gate
-from modelvet_hub.api.policy_flags import PolicyFlags, bound_lock
+from modelvet_hub.api.context import make_context
+from modelvet_hub.api.policy_flags import PolicyFlags
 from modelvet_hub.api.repo_list import Target, gather
-from modelvet_hub.hub.client import Client
-from modelvet_hub.hub.settings import HubSettings, hub_settings
+from modelvet_hub.hub.settings import hub_settings
 from modelvet_hub.model.errors import UsageError
 from modelvet_hub.model.observer import NoticesOnly, Observer
 from modelvet_hub.model.reports import RepoReport
-from modelvet_hub.origins.hub import HubOrigin
 from modelvet_hub.policy.loading import PolicyArgument
-from modelvet_hub.policy.policy import Policy, selection_under
+from modelvet_hub.policy.policy import selection_under
 from modelvet_hub.report.public import Report
-from modelvet_hub.store.audit_memory import AuditMemory
 from modelvet_hub.system.workers import for_each
 
 DEFAULT_JOBS = 16
-_FILES_AT_ONCE = 8  # in one repo; the client's budget bounds the total
 
 
 def audit(
@@ -42,45 +39,32 @@ def audit(
     """
     if jobs < 1:
         raise UsageError("jobs must be at least 1.")
-    observer = Observer()
     settings = hub_settings(token=token, endpoint=endpoint)
     targets = gather([repos] if isinstance(repos, str) else repos, (), settings.endpoint)
-    in_force = PolicyFlags(policy, lockfile=lockfile).settle(observer)
-    return audit_targets(targets, settings, in_force, observer, jobs)
+    flags = PolicyFlags(policy, lockfile=lockfile)
+    return audit_targets(make_context(settings, flags, Observer(), max_connections=jobs), targets)
 
 
 def audit_targets(
-    targets: Sequence[Target],
-    settings: HubSettings,
-    policy: Policy,
-    observer: Observer,
-    jobs: int,
-    *,
-    all_sha256: bool = False,
+    context: gate.Context, targets: Sequence[Target], *, all_sha256: bool = False
 ) -> Report:
-    """Check the targets in parallel, with at most `jobs` requests in flight."""
-    client = Client(settings, observer, jobs)
-    session = gate.Session(
-        policy=policy,
-        observer=NoticesOnly(observer),
-        workers=min(_FILES_AT_ONCE, client.connections),
-        lock=bound_lock(policy),
-        warn_if_moved=True,
-        # A lock file lasts, so what goes into it is read afresh.
-        memory=None if all_sha256 else AuditMemory(settings.endpoint, policy.profile),
-    )
+    """Check the targets in parallel, within the context's limit on requests in flight."""
+    observer = context.observer
+    context = replace(context, observer=NoticesOnly(observer))
     reports: dict[int, RepoReport] = {}
 
     def check(index: int) -> None:
         target = targets[index]
-        origin = HubOrigin(client, target.address, observer)
         request = gate.Request(
-            origin, selection_under(policy, target.selection), all_sha256=all_sha256
+            context.hub(target.address),
+            selection_under(context.policy, target.selection),
+            all_sha256=all_sha256,
+            warn_if_moved=True,
         )
-        report = gate.vet(session, request).report
+        report = gate.vet(context, request).report
         reports[index] = replace(report, selection=target.part, origin=target.origin)
         observer.checked()
 
     observer.checking(len(targets))
-    for_each(check, range(len(targets)), client.connections)
+    for_each(check, range(len(targets)), context.client.connections)
     return Report([reports[index] for index in range(len(targets))])

@@ -11,12 +11,13 @@ from contextlib import closing
 from traceback import walk_stack
 from typing import Any, Literal, overload
 
+from modelvet_hub.api.context import Folder, make_context
 from modelvet_hub.api.hf_compat.call_routing import commit_or_name
 from modelvet_hub.api.hf_compat.library_calls import dry_run_info, require_valid_call
 from modelvet_hub.api.hf_compat.library_errors import library_error, library_returns_part
 from modelvet_hub.api.hf_compat.tqdm_progress import TqdmObserver
 from modelvet_hub.api.policy_flags import PolicyFlags
-from modelvet_hub.api.pulling import Folder, Pulled, pull
+from modelvet_hub.api.pulling import Pulled, pull
 from modelvet_hub.hub.settings import hub_settings
 from modelvet_hub.model.address import Address
 from modelvet_hub.model.errors import Denial, HubDenied, UsageError
@@ -147,17 +148,11 @@ def _download(
         user_agent=_user_agent(library_name, library_version, user_agent),
     )
     with closing(TqdmObserver(tqdm_class)) as observer:
+        context = make_context(
+            settings, flags, observer, cache_dir=cache_dir, max_connections=max_workers
+        )
         pulled = pull(
-            address,
-            selection,
-            settings,
-            flags.settle(observer),
-            observer,
-            cache_dir=cache_dir,
-            local_dir=local_dir,
-            max_workers=max_workers,
-            force=force_download,
-            dry_run=dry_run,
+            context, address, selection, local_dir=local_dir, force=force_download, dry_run=dry_run
         )
     if pulled.verdict.refused:
         raise ModelRejectedError(Report([pulled.report]))

@@ -7,12 +7,12 @@ from dataclasses import replace
 
 from modelvet_hub.api.auditing import audit_targets
 from modelvet_hub.api.repo_list import Target
-from modelvet_hub.hub.settings import HubSettings
+from modelvet_hub.gate import Context
 from modelvet_hub.model.observer import Observer
 from modelvet_hub.model.reports import Outcome, RepoReport
 from modelvet_hub.model.selection import Selection
 from modelvet_hub.model.wording import counted, some
-from modelvet_hub.policy.policy import Policy, selection_under
+from modelvet_hub.policy.policy import selection_under
 from modelvet_hub.policy.waiver import matches_path
 from modelvet_hub.report.public import Report
 from modelvet_hub.store.disk import write_atomically
@@ -20,14 +20,12 @@ from modelvet_hub.system.typed_path import expanded
 from modelvet_hub.trust.lockfile import Lock, LockedRepo, lock_path, read_lock
 
 
-def lock_targets(
-    targets: Sequence[Target], settings: HubSettings, policy: Policy, observer: Observer, jobs: int
-) -> Report:
+def lock_targets(context: Context, targets: Sequence[Target]) -> Report:
     """Update the policy's lock file. That file does not bind the audit that rewrites it."""
-    path = expanded(policy.lockfile or lock_path(None))
-    policy = replace(policy, lockfile=None)
+    path = expanded(context.policy.lockfile or lock_path(None))
+    policy, observer = replace(context.policy, lockfile=None), context.observer
     earlier = read_lock(path) if path.exists() else Lock()
-    report = audit_targets(targets, settings, policy, observer, jobs, all_sha256=True)
+    report = audit_targets(replace(context, policy=policy, lock=None), targets, all_sha256=True)
     selections = [selection_under(policy, target.selection) for target in targets]
     audited = list(zip(selections, report.repos, strict=True))
     updated = earlier.updated(report.repos)

@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from modelvet_hub import gate
+from modelvet_hub.api.context import offline_context
 from modelvet_hub.api.policy_flags import PolicyFlags
 from modelvet_hub.model.errors import CouldNotCheck, describe
 from modelvet_hub.model.observer import NoticesOnly, Observer
@@ -23,7 +24,6 @@ from modelvet_hub.store.cache import cache_root
 from modelvet_hub.store.on_disk import Found, Place, contents_of
 from modelvet_hub.system.typed_path import expanded
 
-_WORKERS = 4
 PathArgument = str | os.PathLike[str]
 
 
@@ -74,11 +74,11 @@ def scan_paths(
 
 def _scan_place(place: Place, policy: Policy, observer: Observer, hash_all: bool) -> RepoReport:
     is_folder = os.path.isdir(place.path)  # noqa: PTH112 - must not raise
-    session = gate.Session(policy=policy, observer=NoticesOnly(observer), workers=_WORKERS)
+    context = offline_context(policy, NoticesOnly(observer))
     selection = Selection(include=() if is_folder else (glob.escape(place.path.name),), exact=True)
     request = gate.Request(FolderOrigin(place, hash_files=hash_all), selection)
     return replace(
-        gate.vet(session, request).report,
+        gate.vet(context, request).report,
         revision=place.revision,
         hashed=hash_all,
         path=str(place.path if is_folder else place.path.parent),

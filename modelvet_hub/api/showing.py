@@ -19,21 +19,16 @@ from modelvet_hub.formats.gguf.loading.memory_estimate import estimate_memory
 from modelvet_hub.formats.gguf.loading.table import load_table
 from modelvet_hub.formats.gguf.splits import parse_shard_name
 from modelvet_hub.formats.inspection import Inspection, beside
-from modelvet_hub.hub.client import Client
-from modelvet_hub.hub.settings import HubSettings
 from modelvet_hub.model.address import Address
-from modelvet_hub.model.observer import NoticesOnly, Observer
+from modelvet_hub.model.observer import NoticesOnly
 from modelvet_hub.model.overview import Loads, ModelChoice, Overview
 from modelvet_hub.model.quants import gguf_models, is_gguf_name, tag_of
 from modelvet_hub.model.reports import FileReport, Outcome
 from modelvet_hub.model.selection import Selection
 from modelvet_hub.model.weight_names import Framework, weight_name
-from modelvet_hub.origins.hub import HubOrigin
 from modelvet_hub.policy.policy import Policy
-from modelvet_hub.store.audit_memory import AuditMemory
 
 DEFAULT_CONTEXT = 8192  # or the model's own, if that is shorter
-_FILES_AT_ONCE = 8
 
 
 class _WithoutHints(NoticesOnly):
@@ -47,28 +42,19 @@ class _WithoutHints(NoticesOnly):
 
 
 def show(
-    address: Address,
-    file: str | None,
-    settings: HubSettings,
-    policy: Policy,
-    observer: Observer,
-    context: int | None = None,
+    context: gate.Context, address: Address, file: str | None, tokens: int | None = None
 ) -> Overview:
-    """Read the headers of a repo, or of one quantisation or file, and describe each model."""
-    client = Client(settings, observer, _FILES_AT_ONCE)
-    session = gate.Session(
-        policy=policy,
-        observer=_WithoutHints(observer),
-        workers=_FILES_AT_ONCE,
-        memory=AuditMemory(settings.endpoint, policy.profile),
-    )
-    origin = HubOrigin(client, address, observer)
-    verdict = gate.vet(session, gate.Request(origin, _selection(address, file)))
+    """Read the headers of a repo, or of one quantisation or file, and describe each model.
+
+    `tokens` is the length of context that memory is estimated for.
+    """
+    context = replace(context, observer=_WithoutHints(context.observer))
+    verdict = gate.vet(context, gate.Request(context.hub(address), _selection(address, file)))
 
     report = replace(verdict.report, selection=address.quant or address.path or file)
     files = {file.path: file for file in report.files if file.outcome is not Outcome.SKIPPED}
     seen = {path: it.inspection for path, it in verdict.evidence.files.items() if it.inspection}
-    offers = [*_gguf_offers(files, seen, context, policy), *_safetensors_offers(files, seen)]
+    offers = [*_gguf_offers(files, seen, tokens, context.policy), *_safetensors_offers(files, seen)]
     offered = {file.path for offer in offers for file in offer.files}
     companions = [files[path] for path in files if is_gguf_name(path) and path not in offered]
     offers.sort(key=lambda offer: offer.size)

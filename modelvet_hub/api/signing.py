@@ -13,6 +13,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from modelvet_hub import gate
+from modelvet_hub.api.context import offline_context
 from modelvet_hub.model.address import parse_address
 from modelvet_hub.model.errors import CouldNotCheck, UsageError
 from modelvet_hub.model.findings import Severity
@@ -142,9 +143,9 @@ def _check_names(folder: Path, content: Listing) -> None:
 
 
 def _checked_files(folder: Path, content: Listing, observer: Observer) -> dict[str, Pin]:
-    session = gate.Session(policy=_STRUCTURE_ONLY, observer=NoticesOnly(observer))
+    context = offline_context(_STRUCTURE_ONLY, NoticesOnly(observer))
     origin = FolderOrigin(Place(folder, listed=content))
-    verdict = gate.vet(session, gate.Request(origin, Selection(exact=True), all_sha256=True))
+    verdict = gate.vet(context, gate.Request(origin, Selection(exact=True), all_sha256=True))
     report = verdict.report
     if verdict.refused:
         raise ModelRejectedError(Report([report]))

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from modelvet_hub.cli import lazy, options
+from modelvet_hub.cli import options
 
 EXAMPLES = """
 modelvet-hub allow pickle.tensors-only org/model --reason "Only has a .bin file."
@@ -29,6 +29,10 @@ def allow(
     ] = False,
 ) -> None:
     """Waive a rule from now on, by writing it into the project's policy file."""
-    with lazy.terminal.TerminalObserver() as observer:
-        done = lazy.allowing.allow(rule, repo, reason, user, observer)
-    lazy.terminal.stdout().print(lazy.blocks.plain(done), soft_wrap=True)
+    from modelvet_hub.api import allowing
+    from modelvet_hub.cli import terminal
+    from modelvet_hub.report.blocks import plain
+
+    with terminal.TerminalObserver() as observer:
+        done = allowing.allow(rule, repo, reason, user, observer)
+    terminal.stdout().print(plain(done), soft_wrap=True)

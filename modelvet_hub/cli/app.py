@@ -14,7 +14,6 @@ from modelvet_hub.cli import (
     audit,
     explain,
     keys,
-    lazy,
     lock,
     policy,
     pull,
@@ -71,7 +70,7 @@ def _options(
 
 
 def main() -> None:
-    """Run the command line, and exit."""
+    """Run the command line as this process's program, and exit."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper) and stream.errors == "strict":
             stream.reconfigure(errors="backslashreplace")
@@ -79,31 +78,45 @@ def main() -> None:
     thresholds = gc.get_threshold()
     gc.set_threshold(100_000)
     try:
-        app(prog_name="modelvet-hub")
+        sys.exit(run_command(sys.argv[1:]))
     except run.Handover as handover:
         program = handover.program
-    except SystemExit as ending:
-        # typer and rich exit with 1 when a pipe closes, and here 1 means "rejected".
-        if isinstance(ending.__context__, BrokenPipeError) and ending.code == 1:
-            sys.exit(3)
-        raise
-    except Exception as error:
-        sys.exit(_report_failure(error))
     finally:
         gc.freeze()
     gc.set_threshold(*thresholds)
     program()
 
 
+def run_command(arguments: list[str]) -> int:
+    """Run one command in this process, and return its exit code."""
+    try:
+        app(arguments, prog_name="modelvet-hub")
+    except SystemExit as ending:
+        # typer and rich exit with 1 when a pipe closes, and here 1 means "rejected".
+        if isinstance(ending.__context__, BrokenPipeError) and ending.code == 1:
+            return 3
+        return int(ending.code or 0)
+    except KeyboardInterrupt:
+        return 130
+    except Exception as error:
+        return _report_failure(error)
+    return 0
+
+
 def _report_failure(error: Exception) -> int:
     """Print an error that ended a command, and return the exit code for it."""
-    if isinstance(error, lazy.public.ModelRejectedError):
-        lazy.terminal.stderr().print(lazy.text.refusals(error.report.repos))
+    from modelvet_hub.cli import terminal
+    from modelvet_hub.model.wording import visible
+    from modelvet_hub.report import text
+    from modelvet_hub.report.public import ModelRejectedError
+
+    if isinstance(error, ModelRejectedError):
+        terminal.stderr().print(text.refusals(error.report.repos))
         return 1
     if not isinstance(error, UsageError | CouldNotCheck | OSError):
         # A fault of ours, which must not read as "rejected". Its text may quote the repo.
         lines = "".join(traceback.format_exception(error)).splitlines()
         with suppress(OSError):
-            print(*map(lazy.wording.visible, lines), sep="\n", file=sys.stderr)
-    lazy.terminal.show_error(describe(error))
+            print(*map(visible, lines), sep="\n", file=sys.stderr)
+    terminal.show_error(describe(error))
     return 2 if isinstance(error, UsageError) else 3

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Option
 
-from modelvet_hub.cli import lazy, options
+from modelvet_hub.cli import options
 from modelvet_hub.report.table import ReportFormat
 
 EXAMPLES = """
@@ -39,21 +39,26 @@ def audit(
     require_signature: options.RequireSignature = False,
 ) -> None:
     """Tell what a pull would do for each repo. No weights are downloaded."""
+    from modelvet_hub.api import repo_list
+    from modelvet_hub.api.auditing import audit_targets
+    from modelvet_hub.api.context import make_context
+    from modelvet_hub.api.policy_flags import PolicyFlags
+    from modelvet_hub.cli import finish, terminal
+    from modelvet_hub.hub.settings import hub_settings
+    from modelvet_hub.model.selection import Selection
+
     form = ReportFormat.json if as_json else form
-    settings = lazy.settings.hub_settings(token=token)
-    for_all = lazy.selection.Selection(
-        include=tuple(include or ()), exclude=tuple(exclude or ()), minimal=minimal
-    )
-    targets = lazy.repo_list.gather(repos or (), lists or (), settings.endpoint, for_all)
+    settings = hub_settings(token=token)
+    for_all = Selection(include=tuple(include or ()), exclude=tuple(exclude or ()), minimal=minimal)
+    targets = repo_list.gather(repos or (), lists or (), settings.endpoint, for_all)
     if shard is not None:
-        targets = lazy.repo_list.shard(targets, shard)
-    flags = lazy.policy_flags.PolicyFlags(
+        targets = repo_list.shard(targets, shard)
+    flags = PolicyFlags(
         policy, allow or (), strict, trusted_keys, require_signature, locked, lockfile
     )
-    with lazy.terminal.TerminalObserver(quiet) as observer:
+    with terminal.TerminalObserver(quiet) as observer:
         if not targets:
             observer.notice(f"No repo falls in shard {shard}. The other shards cover the list.")
-        report = lazy.auditing.audit_targets(
-            targets, settings, flags.settle(observer), observer, jobs, all_sha256=form.needs_digests
-        )
-    lazy.finish.exit_with_report(report, form, output)
+        context = make_context(settings, flags, observer, max_connections=jobs)
+        report = audit_targets(context, targets, all_sha256=form.needs_digests)
+    finish.exit_with_report(report, form, output)

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Argument
 
-from modelvet_hub.cli import lazy, options
+from modelvet_hub.cli import options
 
 EXAMPLES = """
 modelvet-hub explain
@@ -20,8 +20,11 @@ def explain(
     ] = None,
 ) -> None:
     """Say what a rule or violation code means, and what to do."""
-    pages, screen = lazy.rule_pages, lazy.terminal.stdout()
+    from modelvet_hub.cli import terminal
+    from modelvet_hub.report import rule_pages
+
+    screen = terminal.stdout()
     if rule is None:
-        screen.print(pages.index())
+        screen.print(rule_pages.index())
     else:
-        screen.print(*map(pages.page, pages.find_rules(rule)))
+        screen.print(*map(rule_pages.page, rule_pages.find_rules(rule)))

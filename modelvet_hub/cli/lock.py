@@ -1,6 +1,6 @@
 """`modelvet-hub lock`: its options and examples."""
 
-from modelvet_hub.cli import lazy, options
+from modelvet_hub.cli import options
 from modelvet_hub.report.table import ReportFormat
 
 EXAMPLES = """
@@ -27,16 +27,21 @@ def lock(
     require_signature: options.RequireSignature = False,
 ) -> None:
     """Pin the exact files of each repo that passes. --locked then holds pulls to them."""
-    settings = lazy.settings.hub_settings(token=token)
-    for_all = lazy.selection.Selection(
-        include=tuple(include or ()), exclude=tuple(exclude or ()), minimal=minimal
-    )
-    targets = lazy.repo_list.gather(repos or (), lists or (), settings.endpoint, for_all)
-    flags = lazy.policy_flags.PolicyFlags(
+    from modelvet_hub.api import repo_list
+    from modelvet_hub.api.context import make_context
+    from modelvet_hub.api.locking import lock_targets
+    from modelvet_hub.api.policy_flags import PolicyFlags
+    from modelvet_hub.cli import finish, terminal
+    from modelvet_hub.hub.settings import hub_settings
+    from modelvet_hub.model.selection import Selection
+
+    settings = hub_settings(token=token)
+    for_all = Selection(include=tuple(include or ()), exclude=tuple(exclude or ()), minimal=minimal)
+    targets = repo_list.gather(repos or (), lists or (), settings.endpoint, for_all)
+    flags = PolicyFlags(
         policy, allow or (), strict, trusted_keys, require_signature, locked=True, lockfile=lockfile
     )
-    with lazy.terminal.TerminalObserver(quiet) as observer:
-        report = lazy.locking.lock_targets(
-            targets, settings, flags.settle(observer), observer, jobs
-        )
-    lazy.finish.exit_with_report(report, ReportFormat.text, None)
+    with terminal.TerminalObserver(quiet) as observer:
+        context = make_context(settings, flags, observer, max_connections=jobs, with_lock=False)
+        report = lock_targets(context, targets)
+    finish.exit_with_report(report, ReportFormat.text, None)

@@ -6,13 +6,14 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from modelvet_hub.cli import lazy
 from modelvet_hub.report.table import ReportFormat
 
 
 def rule_ids(incomplete: str) -> list[str]:
     """Complete a rule's id in the shell."""
-    return [rule for rule in lazy.rules.CATALOGUE if rule.startswith(incomplete)]
+    from modelvet_hub.rules import CATALOGUE
+
+    return [rule for rule in CATALOGUE if rule.startswith(incomplete)]
 
 
 Repos = Annotated[

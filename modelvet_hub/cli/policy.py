@@ -1,6 +1,6 @@
 """`modelvet-hub policy`: its options and examples."""
 
-from modelvet_hub.cli import lazy, options
+from modelvet_hub.cli import options
 
 EXAMPLES = """
 modelvet-hub policy
@@ -18,9 +18,13 @@ def policy(
     lockfile: options.Lockfile = None,
 ) -> None:
     """Print the policy in force, and where each part of it came from."""
-    flags = lazy.policy_flags.PolicyFlags(
+    from modelvet_hub.api.policy_flags import PolicyFlags
+    from modelvet_hub.api.policy_listing import describe_policy
+    from modelvet_hub.cli import finish, terminal
+
+    flags = PolicyFlags(
         policy, allow or (), strict, trusted_keys, require_signature, locked, lockfile
     )
-    with lazy.terminal.TerminalObserver() as observer:
-        text = lazy.policy_listing.describe_policy(flags, observer)
-    lazy.finish.write_bytes(text.encode())
+    with terminal.TerminalObserver() as observer:
+        text = describe_policy(flags, observer)
+    finish.write_bytes(text.encode())

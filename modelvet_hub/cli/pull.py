@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from modelvet_hub.cli import lazy, options
+from modelvet_hub.cli import options
 from modelvet_hub.model.errors import UsageError
 
 EXAMPLES = """
@@ -61,45 +61,51 @@ def pull(
     require_signature: options.RequireSignature = False,
 ) -> None:
     """Check a repo's files, then download them. Use it in place of `hf download`."""
+    from modelvet_hub.api import pulling
+    from modelvet_hub.api.context import make_context
+    from modelvet_hub.api.policy_flags import PolicyFlags
+    from modelvet_hub.cli import finish, terminal
+    from modelvet_hub.hub.settings import hub_settings
+    from modelvet_hub.model.address import parse_address
+    from modelvet_hub.model.selection import Selection
+    from modelvet_hub.model.wording import visible
+    from modelvet_hub.report import text
+    from modelvet_hub.report.public import Report
+    from modelvet_hub.report.sentences import left_out_warnings
+
     as_json = as_json or form is options.TextOrJson.json
     if as_json and print_file:
         raise UsageError("--print-file and --json both write to standard output. Choose one.")
-    settings = lazy.settings.hub_settings(token=token)
-    address = lazy.address.parse_address(repo, settings.endpoint).with_options(revision, repo_type)
-    selection = lazy.selection.Selection.of(
-        address, files or (), include or (), exclude or (), minimal
-    )
-    flags = lazy.policy_flags.PolicyFlags(
+    settings = hub_settings(token=token)
+    address = parse_address(repo, settings.endpoint).with_options(revision, repo_type)
+    selection = Selection.of(address, files or (), include or (), exclude or (), minimal)
+    flags = PolicyFlags(
         policy, allow or (), strict, trusted_keys, require_signature, locked, lockfile
     )
-    terminal, finish = lazy.terminal, lazy.finish
     with terminal.TerminalObserver(quiet) as observer:
-        pulled = lazy.pulling.pull(
+        context = make_context(
+            settings, flags, observer, cache_dir=cache_dir, max_connections=max_workers
+        )
+        pulled = pulling.pull(
+            context,
             address,
             selection,
-            settings,
-            flags.settle(observer),
-            observer,
-            cache_dir=cache_dir,
             local_dir=local_dir or None,
-            max_workers=max_workers,
             force=force_download,
             dry_run=dry_run,
             for_loader=print_file,
         )
     code = finish.EXIT_CODES[pulled.report.outcome]
     if as_json:
-        finish.write_bytes(finish.serialised(lazy.public.Report([pulled.report]), "json"))
+        finish.write_bytes(finish.serialised(Report([pulled.report]), "json"))
         raise Exit(code)
     if code or dry_run or not quiet:
         console = terminal.stdout() if dry_run and not code else terminal.stderr()
-        console.print(lazy.text.pulled(pulled.report, dry_run))
+        console.print(text.pulled(pulled.report, dry_run))
     else:
-        for warning in lazy.sentences.left_out_warnings(pulled.report):
+        for warning in left_out_warnings(pulled.report):
             observer.warning(warning)  # nothing that a model needs is left out in silence
     if not code and not dry_run:
         path = pulled.loader_path if print_file else pulled.path
-        finish.write_bytes(
-            os.fsencode(lazy.wording.visible(path) if sys.stdout.isatty() else path) + b"\n"
-        )
+        finish.write_bytes(os.fsencode(visible(path) if sys.stdout.isatty() else path) + b"\n")
     raise Exit(code)

@@ -8,7 +8,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from modelvet_hub.cli import lazy, options
+from modelvet_hub.cli import options
 
 EXAMPLES = """
 modelvet-hub run train.py --epochs 3
@@ -45,16 +45,21 @@ def run(
     require_signature: options.RequireSignature = False,
 ) -> None:
     """Run a program, and check what it and its children download from the Hub."""
+    from modelvet_hub.api.policy_flags import PolicyFlags
+    from modelvet_hub.cli.running import script
+    from modelvet_hub.cli.running.command import run_command
+    from modelvet_hub.model.observer import Observer
+
     after_dashes = sys.argv[-len(command) - 1] == "--"
     is_python = module or not after_dashes or _is_script(command[0])
     if is_python:
-        lazy.script.heed_the_environment()
-    in_force = lazy.policy_flags.PolicyFlags(
+        script.heed_the_environment()
+    in_force = PolicyFlags(
         policy, allow or (), strict, trusted_keys, require_signature, locked, lockfile
-    ).settle(lazy.observer.Observer())
+    ).settle(Observer())
     if is_python:
-        raise Handover(lazy.script.prepare(command, module, in_force))
-    lazy.command.run_command(command, in_force)
+        raise Handover(script.prepare(command, module, in_force))
+    run_command(command, in_force)
 
 
 def _is_script(name: str) -> bool:

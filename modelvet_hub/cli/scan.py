@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from modelvet_hub.cli import lazy, options
+from modelvet_hub.cli import options
 from modelvet_hub.report.table import ReportFormat
 
 EXAMPLES = """
@@ -34,12 +34,12 @@ def scan(
     require_signature: options.RequireSignature = False,
 ) -> None:
     """Check files and folders on this disk, offline. Nothing is changed."""
+    from modelvet_hub.api.policy_flags import PolicyFlags
+    from modelvet_hub.api.scanning import scan_paths
+    from modelvet_hub.cli import finish, terminal
+
     form = ReportFormat.json if as_json else form
-    flags = lazy.policy_flags.PolicyFlags(
-        policy, allow or (), strict, trusted_keys, require_signature
-    )
-    with lazy.terminal.TerminalObserver(quiet) as observer:
-        report = lazy.scanning.scan_paths(
-            paths or None, flags, observer, hash_all or form.needs_digests
-        )
-    lazy.finish.exit_with_report(report, form, output)
+    flags = PolicyFlags(policy, allow or (), strict, trusted_keys, require_signature)
+    with terminal.TerminalObserver(quiet) as observer:
+        report = scan_paths(paths or None, flags, observer, hash_all or form.needs_digests)
+    finish.exit_with_report(report, form, output)

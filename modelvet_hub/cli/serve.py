@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
-from modelvet_hub.cli import lazy, options
+from modelvet_hub.cli import options
 
 EXAMPLES = """
 modelvet-hub serve
@@ -39,23 +39,29 @@ def serve(
     require_signature: options.RequireSignature = False,
 ) -> None:
     """Answer the Hub's read routes through the gate. Point HF_ENDPOINT at it."""
-    settings = lazy.settings.hub_settings(token=lend_token and None, endpoint=upstream)
-    flags = lazy.policy_flags.PolicyFlags(
+    from modelvet_hub.api.policy_flags import PolicyFlags, bound_lock
+    from modelvet_hub.cli import terminal
+    from modelvet_hub.hub.settings import hub_settings
+    from modelvet_hub.policy import fields
+    from modelvet_hub.serve.server import ServerOptions, run_until_stopped, server_cache
+
+    settings = hub_settings(token=lend_token and None, endpoint=upstream)
+    flags = PolicyFlags(
         policy, allow or (), strict, trusted_keys, require_signature, locked, lockfile
     )
-    with lazy.terminal.TerminalObserver(quiet=False) as observer:
+    with terminal.TerminalObserver(quiet=False) as observer:
         settled = flags.settle(observer)
-    server_options = lazy.server.ServerOptions(
+    server_options = ServerOptions(
         settings=settings,
         policy=settled,
-        lock=lazy.policy_flags.bound_lock(settled),
-        cache_root=lazy.server.server_cache(cache_dir),
+        lock=bound_lock(settled),
+        cache_root=server_cache(cache_dir),
         host=host,
         port=port,
-        max_cache=None if max_cache is None else lazy.fields.byte_count(max_cache, "--max-cache"),
+        max_cache=None if max_cache is None else fields.byte_count(max_cache, "--max-cache"),
         log=_log,
     )
-    lazy.server.run_until_stopped(server_options, _announce)
+    run_until_stopped(server_options, _announce)
 
 
 def _announce(endpoint: str) -> None:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from modelvet_hub.cli import lazy, options
+from modelvet_hub.cli import options
 
 EXAMPLES = """
 modelvet-hub show org/model-GGUF
@@ -18,7 +18,7 @@ def show(
     file: Annotated[
         str | None, Argument(metavar="FILE", help="A file or a folder. Default: all.")
     ] = None,
-    context: Annotated[
+    tokens: Annotated[
         int | None,
         Option(
             "--context",
@@ -40,16 +40,22 @@ def show(
     require_signature: options.RequireSignature = False,
 ) -> None:
     """Tell which file to take, and whether it should load. No weights are downloaded."""
-    settings = lazy.settings.hub_settings(token=token)
-    address = lazy.address.parse_address(repo, settings.endpoint)
-    flags = lazy.policy_flags.PolicyFlags(
-        policy, allow or (), strict, trusted_keys, require_signature
-    )
-    with lazy.terminal.TerminalObserver(quiet) as observer:
-        in_force = flags.settle(observer)
-        overview = lazy.showing.show(address, file, settings, in_force, observer, context)
+    from modelvet_hub.api import showing
+    from modelvet_hub.api.context import make_context
+    from modelvet_hub.api.policy_flags import PolicyFlags
+    from modelvet_hub.cli import finish, terminal
+    from modelvet_hub.hub.settings import hub_settings
+    from modelvet_hub.model.address import parse_address
+    from modelvet_hub.report import overview_pages
+
+    settings = hub_settings(token=token)
+    address = parse_address(repo, settings.endpoint)
+    flags = PolicyFlags(policy, allow or (), strict, trusted_keys, require_signature)
+    with terminal.TerminalObserver(quiet) as observer:
+        context = make_context(settings, flags, observer, with_lock=False)
+        overview = showing.show(context, address, file, tokens)
     if as_json or form is options.TextOrJson.json:
-        lazy.finish.write_bytes(lazy.overview_pages.as_json(overview).encode())
+        finish.write_bytes(overview_pages.as_json(overview).encode())
     else:
-        lazy.terminal.stdout().print(lazy.overview_pages.page(overview))
-    raise Exit(lazy.finish.EXIT_CODES[overview.report.outcome])
+        terminal.stdout().print(overview_pages.page(overview))
+    raise Exit(finish.EXIT_CODES[overview.report.outcome])

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from modelvet_hub.cli import lazy, options
+from modelvet_hub.cli import options
 from modelvet_hub.model.errors import UsageError
 
 EXAMPLES = """
@@ -37,9 +37,13 @@ def sign(
     quiet: options.Quiet = False,
 ) -> None:
     """Check a folder's structure, then sign the list of its files."""
+    from modelvet_hub.api.signing import sign_with_key_file
+    from modelvet_hub.cli import terminal
+    from modelvet_hub.report import key_pages
+
     if manifest_only == (key is not None):
         raise UsageError("Give either --key FILE or --manifest-only.")
-    with lazy.terminal.TerminalObserver(quiet) as observer:
-        signed = lazy.signing.sign_with_key_file(folder, repo, key, observer)
-    summary = lazy.key_pages.signing_summary(folder, signed.pins, signed.target, signed.signer)
-    lazy.terminal.stdout().print(summary, soft_wrap=True)
+    with terminal.TerminalObserver(quiet) as observer:
+        signed = sign_with_key_file(folder, repo, key, observer)
+    summary = key_pages.signing_summary(folder, signed.pins, signed.target, signed.signer)
+    terminal.stdout().print(summary, soft_wrap=True)

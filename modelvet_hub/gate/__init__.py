@@ -21,6 +21,7 @@ from dataclasses import replace
 
 from modelvet_hub.formats.budget import OverBudget
 from modelvet_hub.gate.attest import attest
+from modelvet_hub.gate.context import Context, Request
 from modelvet_hub.gate.decide import Verdict, decide
 from modelvet_hub.gate.download import Watcher
 from modelvet_hub.gate.evidence import Evidence
@@ -28,32 +29,31 @@ from modelvet_hub.gate.inspect import Inspector
 from modelvet_hub.gate.publish import publish
 from modelvet_hub.gate.resolve import plan_lookup, resolve
 from modelvet_hub.gate.select import hint_for, select
-from modelvet_hub.gate.session import Request, Session
 from modelvet_hub.gate.transfer import FileFailed, confirm, staging, transfer
 from modelvet_hub.model.errors import UsageError
 from modelvet_hub.model.reports import Outcome
 from modelvet_hub.store.store import Store
 
-__all__ = ["Request", "Session", "Verdict", "deliver", "vet"]
+__all__ = ["Context", "Request", "Verdict", "deliver", "vet"]
 
 
-def vet(session: Session, request: Request) -> Verdict:
+def vet(context: Context, request: Request) -> Verdict:
     """Reach a verdict from the listing, the headers and small side files."""
     evidence = Evidence(request.origin.name, request.selection)
     try:
-        for evidence in _gather(session, request):
+        for evidence in _gather(context, request):
             # A repo that is refused as a whole is not worth another request.
-            if evidence.findings and decide(evidence, session.policy).refused:
+            if evidence.findings and decide(evidence, context.policy).refused:
                 break
-        return decide(evidence, session.policy)
+        return decide(evidence, context.policy)
     except UsageError:
         raise
     except Exception as error:  # even a fault of ours is one repo's error, and never a pass
-        return decide(evidence.ended_by(error), session.policy)
+        return decide(evidence.ended_by(error), context.policy)
 
 
 def deliver(
-    session: Session,
+    context: Context,
     verdict: Verdict,
     store: Store,
     *,
@@ -68,25 +68,25 @@ def deliver(
     if verdict.report.outcome is not Outcome.ACCEPTED:
         return verdict
     try:
-        with staging(session, verdict, store, fresh, watcher) as downloads:
-            transfer(session, downloads)
-            confirm(session, downloads)
-            return publish(session, verdict, store, downloads)
+        with staging(context, verdict, store, fresh, watcher) as downloads:
+            transfer(context, downloads)
+            confirm(context, downloads)
+            return publish(context, verdict, store, downloads)
     except FileFailed as failed:
-        return decide(verdict.evidence.blaming(failed.paths, failed.error), session.policy)
+        return decide(verdict.evidence.blaming(failed.paths, failed.error), context.policy)
     except Exception as error:
-        return decide(verdict.evidence.ended_by(error), session.policy)
+        return decide(verdict.evidence.ended_by(error), context.policy)
 
 
-def _gather(session: Session, request: Request) -> Iterator[Evidence]:
+def _gather(context: Context, request: Request) -> Iterator[Evidence]:
     """Run the steps before the decision, and yield what is known after each."""
-    policy = session.policy
-    lookup = plan_lookup(session, request)
+    policy = context.policy
+    lookup = plan_lookup(context, request)
     selection = lookup.query.selection
     known = Evidence(request.origin.name, selection, lookup.revision, findings=lookup.findings)
     yield known
 
-    origin, listing, findings = resolve(session, request, lookup)
+    origin, listing, findings = resolve(context, request, lookup)
     yield (known := replace(known, listing=listing, findings=known.findings + findings))
 
     # A note is not worth one more request to a loader that fetches its files one by one.
@@ -97,10 +97,10 @@ def _gather(session: Session, request: Request) -> Iterator[Evidence]:
 
     plan = select(known, policy)
     if hint := hint_for(known, plan):
-        session.observer.hint(hint)
+        context.observer.hint(hint)
 
     # A config or an index may turn out to name a file that the plan left out.
-    inspector = Inspector(session, origin, known, request.all_sha256 or bool(attestations))
+    inspector = Inspector(context, request, origin, known)
     while unread := [entry for path, entry in plan.taken.items() if path not in known.files]:
         try:
             inspector.inspect(unread)

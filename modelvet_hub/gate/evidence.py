@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from modelvet_hub.formats.inspection import Inspection
+from modelvet_hub.formats.routing import Readings
 from modelvet_hub.gate.reader import Span
 from modelvet_hub.model.attestation import Attestation
 from modelvet_hub.model.findings import Finding
@@ -15,6 +16,7 @@ from modelvet_hub.model.listing import Listing
 from modelvet_hub.model.plan import Plan
 from modelvet_hub.model.selection import Selection
 from modelvet_hub.origins.origin import OpenFile
+from modelvet_hub.store.inspections import Inspected
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +30,7 @@ class Examined:
     content: bytes | None = None  # all of a small file, if it was kept
     bytes_read: int = 0
     failure: Exception | None = None
+    to_cache: tuple[Readings, Inspected] | None = None  # to be recorded once it is published
 
 
 @dataclass(frozen=True)

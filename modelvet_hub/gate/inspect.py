@@ -7,25 +7,28 @@ import threading
 from collections.abc import Hashable, Iterable, Sequence, Set
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 from modelvet_core import DEFAULT, STRICT
 from modelvet_hub.formats.budget import Budget, OverBudget, allowance_for, spend
 from modelvet_hub.formats.inspection import Role
 from modelvet_hub.formats.roles import Roles
 from modelvet_hub.formats.routing import Readings, inspect_as
+from modelvet_hub.gate.context import Context, Request
 from modelvet_hub.gate.evidence import Evidence, Examined
 from modelvet_hub.gate.reader import Reader, Span
-from modelvet_hub.gate.session import Session
 from modelvet_hub.model.digests import confirmed_sha256
 from modelvet_hub.model.errors import CouldNotCheck, WrongBytes
 from modelvet_hub.model.listing import Entry
 from modelvet_hub.origins.origin import OpenFile, Origin
 from modelvet_hub.policy.policy import Policy, judge, waives_by_digest
-from modelvet_hub.store.audit_memory import Remembered
+from modelvet_hub.store.inspections import Inspected, InspectionCache, assets_folder
 from modelvet_hub.system.workers import check_cancelled, for_each
 
 # A few files may fail on their own. After that it is the Hub, and asking on only wastes time.
 MAX_REMOTE_FAILURES = 8
+_FILES_AT_ONCE = 8  # of one repo in an audit, where the client's connections bound the total
+_KEPT_SMALL_FILES = 128  # held in memory for the download, so that they are fetched only once
 # The size taken for a repo that was not listed whole, so that a large model's index has room.
 UNLISTED_REPO_BYTES = 500_000_000
 _STEPS_PER_REFERENCE = 8  # each name of an index has its own paths for the plan to look up
@@ -36,14 +39,20 @@ _STEPS_PER_NAME = 3  # to match a name with the roles that are given
 class Inspector:
     """Inspects the files of one repo, under one budget and with each blob's work done once."""
 
-    def __init__(self, session: Session, origin: Origin, known: Evidence, all_sha256: bool) -> None:
+    def __init__(self, context: Context, request: Request, origin: Origin, known: Evidence) -> None:
         self.files: dict[str, Examined] = {}
-        self.budget = _budget_for(known, session.policy)
-        self._session, self._origin, self._listing = session, origin, known.listing
-        self._all_sha256 = all_sha256
+        self.budget = _budget_for(known, context.policy)
+        self._context, self._origin, self._listing = context, origin, known.listing
+        self._all_sha256 = request.all_sha256 or bool(known.attestations)
+        most = context.client.connections
+        self._workers = most if request.store else min(most, _FILES_AT_ONCE)
+        self._stored = request.store and inspection_cache(context, request.store.private)
+        # A pull relies on no audit, and what goes into a lock file is read afresh, since it lasts.
+        is_audit = not (request.store or request.all_sha256 or known.listing.on_disk)
+        self._audited = inspection_cache(context, assets_folder()) if is_audit else None
         self._roles: dict[str, Set[Role]] = {}  # of the few files that have any
         self._remote_failures: list[Exception] = []
-        self._room_in_memory = threading.Semaphore(session.kept_files)
+        self._room_in_memory = threading.Semaphore(_KEPT_SMALL_FILES if request.store else 0)
 
     def inspect(self, entries: Sequence[Entry]) -> None:
         """Add these files to `files`. One that cannot be read is added with its failure.
@@ -51,7 +60,7 @@ class Inspector:
         A file is inspected again if one of the others gives it a role that its name did not.
         """
         while entries:
-            self._session.observer.checking(len(entries))
+            self._context.observer.checking(len(entries))
             slow = []
             for names in _by_blob(entries):
                 # With nothing to wait for, threads only contend, and take three times as long.
@@ -59,7 +68,7 @@ class Inspector:
                     self._inspect_blob(names)
                 else:
                     slow.append(names)
-            for_each(self._inspect_blob, slow, self._session.workers)
+            for_each(self._inspect_blob, slow, self._workers)
             entries = self._with_new_roles()
 
     def _with_new_roles(self) -> list[Entry]:
@@ -88,7 +97,7 @@ class Inspector:
         for entry in names:
             check_cancelled()
             self.files[entry.path] = self._inspect_entry(entry, done)
-            self._session.observer.checked()
+            self._context.observer.checked()
 
     def _inspect_entry(self, entry: Entry, done: dict[tuple[Readings, bool], Examined]) -> Examined:
         file, readings = OpenFile(entry, entry.local), self._readings(entry)
@@ -116,17 +125,16 @@ class Inspector:
     def _examine(self, file: OpenFile, readings: Readings, spans: list[Span]) -> Examined:
         examined = self._recall(file, readings) or self._read(file, readings, spans)
         assert examined.inspection
-        waivable = examined.inspection.findings and waives_by_digest(self._session.policy)
+        waivable = examined.inspection.findings and waives_by_digest(self._context.policy)
         if examined.sha256 is None and (self._all_sha256 or waivable):
             # The listing gives only the git id of a file outside LFS, so it has to be read.
             examined = replace(examined, sha256=file.hash(), bytes_read=file.entry.size)
         return examined
 
     def _recall(self, file: OpenFile, readings: Readings) -> Examined | None:
-        memory, stored = self._session.memory, self._session.inspections
-        remembered = memory.recall(file.entry, readings) if memory else None
-        if stored and file.copy and file.sha256:  # the copy is known to have its digest
-            remembered = stored.recall(file.entry, readings, file.copy)
+        remembered = self._audited.get(file.entry, readings) if self._audited else None
+        if self._stored and file.copy and file.sha256:  # the copy is known to have its digest
+            remembered = self._stored.get(file.entry, readings, file.copy)
         if not remembered:
             return None
         if self._listing.gated and file.remote:  # knowing the bytes is not having access to them
@@ -137,7 +145,7 @@ class Inspector:
 
     def _read(self, file: OpenFile, readings: Readings, spans: list[Span]) -> Examined:
         entry, sha256, content = file.entry, file.sha256, None
-        profile = STRICT if self._session.policy.profile == "strict" else DEFAULT
+        profile = STRICT if self._context.policy.profile == "strict" else DEFAULT
         with self.budget.in_force(allowance_for(entry.size)) as meter:
             reader = Reader(entry, file.stream, spans, hashing=not file.copy)
             if len(reader.head) == entry.size and (digests := reader.digests()):
@@ -148,14 +156,17 @@ class Inspector:
         # reply would be remembered for good.
         if digests := reader.digests():
             sha256 = confirmed_sha256(entry, digests)
-            if self._session.memory and entry.etag:
-                remembered = Remembered(inspection, sha256, meter.spent)
-                self._session.memory.remember(entry, readings, remembered)
-        if self._session.inspections:
-            noted = Remembered(inspection, sha256, meter.spent)
-            self._session.inspections.note(entry, readings, noted)
+        inspected = Inspected(inspection, sha256, meter.spent)
+        if digests and self._audited:
+            self._audited.put(entry, readings, inspected)
+        to_cache = (readings, inspected) if inspection.format != "unknown" else None
         bytes_read = max(file.bytes_read, _total(spans))
-        return Examined(file, inspection, sha256, spans, content, bytes_read)
+        return Examined(file, inspection, sha256, spans, content, bytes_read, to_cache=to_cache)
+
+
+def inspection_cache(context: Context, folder: Path) -> InspectionCache:
+    """Open the inspection cache under a folder, for this context's endpoint and profile."""
+    return InspectionCache(folder, context.client.public_endpoint, context.policy.profile)
 
 
 def _budget_for(known: Evidence, policy: Policy) -> Budget:

@@ -8,24 +8,27 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+from modelvet_hub.gate.context import Context
 from modelvet_hub.gate.decide import Verdict
 from modelvet_hub.gate.download import Download
-from modelvet_hub.gate.session import Session
+from modelvet_hub.gate.inspect import inspection_cache
 from modelvet_hub.model.plan import Reason
 from modelvet_hub.model.reports import Outcome
 from modelvet_hub.store.store import Arrival, Delivery, Store
 
 
 def publish(
-    session: Session, verdict: Verdict, store: Store, downloads: Sequence[Download]
+    context: Context, verdict: Verdict, store: Store, downloads: Sequence[Download]
 ) -> Verdict:
     """Return the verdict with the files' folder, and with the digests that the download learned."""
     listing, report = verdict.evidence.listing, verdict.report
     if not listing.on_disk:  # the stored copy is already where it belongs
-        store.publish(_delivery(verdict, downloads), session.observer)
-    if session.inspections:
-        published = {each.file.entry.path: each.inspection for each in verdict.deliverable()}
-        session.inspections.keep(store.folder(listing.commit), published)
+        store.publish(_delivery(verdict, downloads), context.observer)
+    inspections = inspection_cache(context, store.private)
+    for examined in verdict.deliverable():
+        if examined.to_cache:
+            entry = examined.file.entry
+            inspections.put(entry, *examined.to_cache, store.folder(listing.commit) / entry.path)
     learned = {path: d.digests.sha256 for d in downloads if d.digests for path in d.paths}
     sizes = {path: size for download in downloads for path, size in download.sizes.items()}
     report = replace(

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import islice
 
 from modelvet_hub.gate.attest import signature_files
-from modelvet_hub.gate.session import Request, Session
+from modelvet_hub.gate.context import Context, Request
 from modelvet_hub.model.address import DEFAULT_REVISION
 from modelvet_hub.model.findings import Finding
 from modelvet_hub.model.listing import Listing, is_hex_id
@@ -30,20 +30,20 @@ class Lookup:
     findings: tuple[Finding, ...] = ()
 
 
-def plan_lookup(session: Session, request: Request) -> Lookup:
+def plan_lookup(context: Context, request: Request) -> Lookup:
     """Work out the revision and the files to ask for. A lock file pins both."""
     address = request.origin.address
     revision = address.ref if address else None
-    policy = session.policy
+    policy = context.policy
     query = Query(
         revision or DEFAULT_REVISION,
         request.selection,
         signature_files(policy),
         checks_publisher=policy.allowed_publishers is not None or bool(policy.denied_publishers),
     )
-    if not address or not session.lock:
+    if not address or not context.lock:
         return Lookup(query, revision)
-    locked = session.lock.find(address)
+    locked = context.lock.find(address)
     if not locked:
         message = f"The lock file has no entry for {address.name}@{address.ref}."
         return Lookup(query, revision, findings=(Finding("lock.not-locked", message),))
@@ -53,15 +53,15 @@ def plan_lookup(session: Session, request: Request) -> Lookup:
 
 
 def resolve(
-    session: Session, request: Request, lookup: Lookup
+    context: Context, request: Request, lookup: Lookup
 ) -> tuple[Origin, Listing, tuple[Finding, ...]]:
     """Return the origin that answered, its listing, and what is wrong with the repo as a whole."""
-    origin, listing = pick_origin(request.origin, request.stand_in, lookup.query, session.observer)
+    origin, listing = pick_origin(request.origin, request.stand_in, lookup.query, context.observer)
     findings: list[Finding] = []
     if origin.address:
-        findings += publisher_findings(session.policy, origin.address.repo, listing.canonical_repo)
+        findings += publisher_findings(context.policy, origin.address.repo, listing.canonical_repo)
     findings += unsafe_path_findings(listing.unsafe_paths.items())
-    if lookup.locked and session.warn_if_moved:
+    if lookup.locked and request.warn_if_moved:
         findings += _if_moved(origin, lookup.locked)
     return origin, listing, tuple(findings)
 

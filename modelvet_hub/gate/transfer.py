@@ -11,11 +11,11 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from modelvet_hub.gate.context import Context
 from modelvet_hub.gate.decide import Verdict
 from modelvet_hub.gate.download import Download, Watcher, require_inspected
 from modelvet_hub.gate.evidence import Examined
 from modelvet_hub.gate.parts import SMALLEST_PART_BYTES, PartQueue
-from modelvet_hub.gate.session import Session
 from modelvet_hub.model.errors import CouldNotCheck, WrongBytes
 from modelvet_hub.model.observer import Observer
 from modelvet_hub.model.wording import human_size, quoted
@@ -36,7 +36,7 @@ class FileFailed(Exception):
 
 @contextmanager
 def staging(
-    session: Session, verdict: Verdict, store: Store, fresh: bool, watcher: Watcher | None
+    context: Context, verdict: Verdict, store: Store, fresh: bool, watcher: Watcher | None
 ) -> Iterator[list[Download]]:
     """Make room for each file that is not yet in place. What is not published is kept to resume."""
     listing = verdict.evidence.listing
@@ -49,7 +49,7 @@ def staging(
     large = (str(examined.file.entry.etag) for examined in missing if _is_large(examined))
     with store.receiving():
         _require_space(store, commit, missing)
-        with blob_locks(store.locks, large, session.observer):
+        with blob_locks(store.locks, large, context.observer):
             if not fresh:
                 missing = [_if_delivered_meanwhile(store, commit, each) for each in missing]
             leftovers = None if fresh else Leftovers(store.staging)
@@ -57,8 +57,8 @@ def staging(
                 for sharers in _by_destination(
                     store, commit, _not_in_place(store, commit, missing)
                 ):
-                    staged = _staged_file(store, commit, sharers[0], session.observer, fresh)
-                    downloads.append(Download(sharers, staged, session.observer, watcher))
+                    staged = _staged_file(store, commit, sharers[0], context.observer, fresh)
+                    downloads.append(Download(sharers, staged, context.observer, watcher))
                     downloads[-1].open(leftovers)
                 yield downloads
             except FileFailed as failed:
@@ -77,17 +77,15 @@ def staging(
                     download.staged.set_aside()
 
 
-def transfer(session: Session, downloads: Sequence[Download]) -> None:
+def transfer(context: Context, downloads: Sequence[Download]) -> None:
     """Fetch every part that is missing, each on a thread of its own while it holds a connection."""
     if not downloads:
         return
-    client = session.client
-    assert client
     sizes = {path: size for download in downloads for path, size in download.sizes.items()}
     resumed = dict.fromkeys(sizes, 0) | {d.entry.path: d.resumed for d in downloads}
-    session.observer.downloading(sizes, resumed)
+    context.observer.downloading(sizes, resumed)
 
-    slots = client.download_slots
+    slots = context.client.download_slots
     parts = PartQueue(downloads, slots)
 
     def fetch(download: Download, part: Range) -> None:
@@ -109,7 +107,7 @@ def transfer(session: Session, downloads: Sequence[Download]) -> None:
                 raise
 
 
-def confirm(session: Session, downloads: Sequence[Download]) -> None:
+def confirm(context: Context, downloads: Sequence[Download]) -> None:
     """Check each staged file's digest and inspected spans. A resumed one gets a second chance."""
     damaged = []
 
@@ -120,16 +118,16 @@ def confirm(session: Session, downloads: Sequence[Download]) -> None:
         except WrongBytes:
             damaged.append(download)
 
-    for_each(check, downloads, session.workers)
+    for_each(check, downloads, context.client.connections)
     if damaged:
         for download in damaged:
             name = quoted(download.entry.path)
-            session.observer.notice(
+            context.observer.notice(
                 f"What an earlier run left of {name} is damaged. Starting over."
             )
             download.restart()
-        transfer(session, damaged)
-        confirm(session, damaged)
+        transfer(context, damaged)
+        confirm(context, damaged)
 
 
 @contextmanager

@@ -26,7 +26,6 @@ from modelvet_hub.model.reports import Outcome, RepoReport
 from modelvet_hub.policy.policy import Policy
 from modelvet_hub.serve.refusals import Refused
 from modelvet_hub.serve.vetting import RepoGate, require_pass
-from modelvet_hub.store.audit_memory import AuditMemory
 
 # With more files than this beside its weights, a repo is listed by the files' names alone.
 MAX_FILES_READ = 1000
@@ -41,9 +40,7 @@ class Offer:
 def offer_of(repo: RepoGate, listing: Listing) -> Offer:
     """Raises Refused for a fault that no request for a single file would bring to light."""
     policy = repo.shared.policy
-    session = replace(
-        repo.session(repo.client()), memory=AuditMemory(repo.upstream, policy.profile)
-    )
+    session = repo.session(repo.client())
     request = repo.request(session, listing)
     lookup = plan_lookup(session, request)
     origin, _, unfit = resolve(session, request, lookup)
@@ -56,7 +53,7 @@ def offer_of(repo: RepoGate, listing: Listing) -> Offer:
         safe = sorted(listing.paths - listing.unsafe_paths.keys())
         return Offer({path: listing.entries[path] for path in safe}, verdict.report)
 
-    inspector = Inspector(session, origin, known, all_sha256=bool(attestations))
+    inspector = Inspector(session, request, origin, known)
     known = _inspect_all_but_weights(inspector, known, policy)
     hub_is_down = repo.settings.offline
     for examined in known.files.values():

@@ -32,7 +32,6 @@ from modelvet_hub.trust.lockfile import Lock
 T = TypeVar("T")
 
 _LOOKUP_RETRY_SECONDS = 1.0  # clients try again themselves, and should hear of an outage soon
-_KEPT_SMALL_FILES = 4  # the file that was asked for, and the repo's signature
 
 
 @dataclass(frozen=True)
@@ -131,21 +130,22 @@ class RepoGate:
         store.locks = self.records.locks
         return store
 
-    def session(self, client: Client) -> gate.Session:
-        return gate.Session(
-            policy=self.shared.policy,
-            observer=self.shared.observer,
-            client=client,
-            lock=self.shared.lock,
-            kept_files=_KEPT_SMALL_FILES,
+    def session(self, client: Client) -> gate.Context:
+        shared = self.shared
+        return gate.Context(
+            settings=client.settings,
+            policy=shared.policy,
+            lock=shared.lock,
+            observer=shared.observer,
+            cache_root=shared.cache_root,
         )
 
-    def request(self, session: gate.Session, listing: Listing, *names: str) -> gate.Request:
+    def request(self, context: gate.Context, listing: Listing, *names: str) -> gate.Request:
         """Ask for the named files of a listing or, with no names, for the whole repo."""
-        assert session.client
-        origin = _ListedOrigin(session.client, self, self._store(), listing)
+        origin = _ListedOrigin(context.client, self, self._store(), listing)
         asked = Selection(names, folders=False, allow_empty=True)
-        return gate.Request(origin, selection_under(self.shared.policy, asked))
+        store = self._store() if names else None
+        return gate.Request(origin, selection_under(self.shared.policy, asked), store)
 
 
 def require_pass(verdict: gate.Verdict) -> RepoReport:

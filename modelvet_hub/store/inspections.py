@@ -1,65 +1,128 @@
-"""What the checks saw in the files that a store holds, so that a warm pull need not parse them.
+"""The inspection cache: what the checks saw in a file, so that it need not be parsed again.
 
 A large model's headers name a hundred thousand tensors, and parsing them is most of a warm pull.
-A record is written only when its file is published, so it rests on bytes that matched the digest.
-It is used only by the same version of the checks, and only while the file is untouched. It holds
-no verdict: the policy and the checks across files run on every pull.
+A record is written only for bytes that matched their digest, so no wrong reply is remembered. It
+holds no verdict: the policy and the checks across files run every time. A record that other checks
+wrote, or that is damaged, counts as none.
 """
 
 from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import fields
+from functools import cache
 from pathlib import Path
+from typing import Any, NamedTuple
 
-from modelvet_hub.formats.inspection import Inspection
+from huggingface_hub import constants
+
+import modelvet_core
+from modelvet_hub import formats
+from modelvet_hub.formats.inspection import Inspection, Role, Split
 from modelvet_hub.formats.routing import Readings
+from modelvet_hub.model.findings import Excerpt, Finding
 from modelvet_hub.model.listing import Entry
-from modelvet_hub.store.audit_memory import Remembered, as_json, checker_version, remembered_from
+from modelvet_hub.rules import CATALOGUE
 from modelvet_hub.store.disk import write_atomically
+from modelvet_hub.version import __version__
 
-FOLDER = "inspections-1"  # the number is the version of the format
-_CHEAPER_TO_CHECK = 64 << 10  # a file of up to this many bytes gets no record
+FOLDER = "inspections-2"  # the number is the version of the format
+_CHEAPER_TO_CHECK = 64 << 10  # a copy on disk of up to this many bytes gets no record
 
 
-class StoredInspections:
-    """The records in a store's `private` folder, for one pull under one profile."""
+class Inspected(NamedTuple):
+    """One record of the cache."""
 
-    def __init__(self, private: Path, profile: str) -> None:
-        self._folder, self._profile = private / FOLDER, profile
-        self._noted: dict[str, tuple[Entry, Readings, Remembered]] = {}
+    inspection: Inspection
+    sha256: str | None
+    steps: float  # what the checks took from the budget
 
-    def recall(self, entry: Entry, readings: Readings, copy: Path) -> Remembered | None:
-        """Return the record for a copy that has the entry's digest. A damaged one is ignored."""
-        if entry.size > _CHEAPER_TO_CHECK:
-            with suppress(OSError, ValueError, KeyError, TypeError):
-                record = json.loads(self._file(entry).read_bytes())
-                if record["conditions"] == self._conditions(entry, readings, copy):
-                    return remembered_from(record)
+
+class InspectionCache:
+    """The records under one folder, for one endpoint and one profile.
+
+    Where a method is given a `copy` on disk, the record holds only while that file is untouched.
+    """
+
+    def __init__(self, parent: Path, endpoint: str, profile: str) -> None:
+        self._folder = parent / FOLDER
+        self._scope = [endpoint, profile]
+
+    def get(self, entry: Entry, readings: Readings, copy: Path | None = None) -> Inspected | None:
+        if copy and entry.size <= _CHEAPER_TO_CHECK:
+            return None
+        with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
+            record = json.loads(self._file(entry, readings, copy).read_bytes())
+            if record["stamp"] == _stamp(copy):
+                inspection = _inspection(**record["inspection"])
+                return Inspected(inspection, record["sha256"], float(record["steps"]))
         return None
 
-    def note(self, entry: Entry, readings: Readings, remembered: Remembered) -> None:
-        """Hold a fresh inspection in memory, until it is known whether its file is published."""
-        if entry.size > _CHEAPER_TO_CHECK and remembered.inspection.format != "unknown":
-            self._noted[entry.path] = entry, readings, remembered
+    def put(
+        self, entry: Entry, readings: Readings, inspected: Inspected, copy: Path | None = None
+    ) -> None:
+        """Write a record. The inspected bytes must have matched the entry's digest."""
+        if entry.etag and not (copy and entry.size <= _CHEAPER_TO_CHECK):
+            with suppress(OSError):  # a read-only cache is only slower
+                text = json.dumps({"stamp": _stamp(copy), **inspected._asdict()}, default=_as_json)
+                write_atomically(self._file(entry, readings, copy), text)
 
-    def keep(self, folder: Path, published: Mapping[str, Inspection | None]) -> None:
-        """Write down the noted inspections that the files now in `folder` were accepted on."""
-        for path, (entry, readings, remembered) in self._noted.items():
-            if entry.etag and published.get(path) is remembered.inspection:
-                with suppress(OSError):  # a read-only cache is only slower
-                    conditions = self._conditions(entry, readings, folder / path)
-                    record = {"conditions": conditions, **remembered._asdict()}
-                    write_atomically(self._file(entry), json.dumps(record, default=as_json))
+    def _file(self, entry: Entry, readings: Readings, copy: Path | None) -> Path:
+        key = [*self._scope, entry.etag, entry.size, readings, copy and entry.path]
+        digest = hashlib.sha256(json.dumps(key, default=_as_json).encode()).hexdigest()
+        return self._folder / digest[:32]
 
-    def _conditions(self, entry: Entry, readings: Readings, file: Path) -> str:
-        """All that must be unchanged. The ctime shows a write even if the mtime was put back."""
-        status = file.stat()
-        stamp = [status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns]
-        conditions = [checker_version(), self._profile, readings, entry.etag, stamp]
-        return json.dumps(conditions, default=as_json)
 
-    def _file(self, entry: Entry) -> Path:
-        return self._folder / hashlib.sha256(ascii(entry.path).encode()).hexdigest()[:32]
+def assets_folder() -> Path:
+    """Return the gate's folder for records that belong to no stored repo, such as an audit's."""
+    return Path(constants.HF_ASSETS_CACHE) / "modelvet-hub"
+
+
+@cache
+def checker_version() -> str:
+    """Hash the checks' code and tables, since installs from git share a version number."""
+    digest = hashlib.sha256(__version__.encode())
+    for package in (modelvet_core, formats):
+        for file in sorted(Path(package.__path__[0]).rglob("*.*")):
+            if "__pycache__" not in file.parts[-2:] and file.is_file():
+                digest.update(file.read_bytes())
+    return digest.hexdigest()
+
+
+def _stamp(copy: Path | None) -> list[object]:
+    """List all that must be unchanged. The ctime shows a write even if the mtime was put back."""
+    if copy is None:
+        return [checker_version()]
+    status = copy.stat()
+    return [checker_version(), status.st_ino, status.st_mtime_ns, status.st_ctime_ns]
+
+
+def _as_json(value: Any) -> object:
+    """Turn bytes or a dataclass into what JSON can hold, without copying a large index."""
+    if isinstance(value, bytes):
+        return value.hex()
+    return {field.name: getattr(value, field.name) for field in fields(value)}
+
+
+def _inspection(
+    findings: list[dict[str, Any]],
+    tensor_names: list[str],
+    split: Any,
+    references: dict[str, str],
+    **rest: Any,
+) -> Inspection:
+    return Inspection(
+        findings=tuple(_finding(**finding) for finding in findings),
+        tensor_names=tuple(tensor_names),
+        split=split and Split(**split),
+        references={path: Role(role) for path, role in references.items()},
+        **rest,
+    )
+
+
+def _finding(rule: str, excerpt: Any, severity: str, **rest: Any) -> Finding:
+    shown = excerpt and Excerpt(excerpt["start"], bytes.fromhex(excerpt["data"]), excerpt["length"])
+    rest = {name: tuple(it) if isinstance(it, list) else it for name, it in rest.items()}
+    return Finding(CATALOGUE[rule].id, excerpt=shown, **rest)

@@ -5,7 +5,7 @@ import time
 import pytest
 
 from modelvet_hub import Policy, audit
-from modelvet_hub.store import audit_memory
+from modelvet_hub.store import inspections
 from testkit import models
 from testkit.faults import on
 from testkit.hub import Reply
@@ -99,7 +99,7 @@ def test_memory_is_not_shared_across_names_profiles_or_checker_versions(hub, her
     assert audit("org/bad").outcome == "rejected"
     assert audit("org/keys", policy=Policy(profile="strict")).outcome == "rejected"
     hub.log.clear()
-    monkeypatch.setattr(audit_memory, "checker_version", lambda: "newer")
+    monkeypatch.setattr(inspections, "checker_version", lambda: "newer")
     audit("org/keys")
     assert hub.bytes_sent() > 0
 

@@ -22,7 +22,7 @@ def test_help_has_examples_and_loads_no_http_stack(machine, command):
     done = machine.python("-X", "importtime", "-m", "modelvet_hub", *command.split(), "--help")
     assert done.returncode == 0 and f"\n    modelvet-hub {command}" in done.stdout
     assert "typer" in imported(done) and not imported(done) & HTTP_STACK
-    assert not imported(done) & {"dataclasses", "json", "logging", "rich"}  # these go through lazy
+    assert not imported(done) & {"dataclasses", "json", "logging", "rich"}
 
 
 def test_importing_the_package_loads_no_http_stack(machine):

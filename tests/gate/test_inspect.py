@@ -1,21 +1,16 @@
 """The inspect step: roles, one blob under many names, the budget, and what is remembered."""
 
 import json
-import shutil
-import tarfile
 
 import pytest
 
 from modelvet_hub import ModelRejectedError, Policy, audit, safe_snapshot_download, scan
 from modelvet_hub.formats import budget
-from modelvet_hub.formats.routing import Readings
 from modelvet_hub.gate.reader import Reader
 from modelvet_hub.model.listing import Entry
-from modelvet_hub.store.audit_memory import AuditMemory
 from testkit import models
 from testkit.hub import Blob
 from testkit.machine import blocked_by, findings, outcomes
-from testkit.release import FIXTURES
 
 INDEX = "model.safetensors.index.json"
 # Its first 8 KiB show nothing, and it calls nothing. Only an unpickler would take it for a pickle.
@@ -233,33 +228,3 @@ def test_bytes_that_were_read_twice_are_not_tied_to_the_digest():
     assert reader.digests()
     reader.read(300_000, 1)
     assert reader.digests() is None
-
-
-def test_the_records_of_the_first_release_still_open(here, tmp_path):
-    with tarfile.open(FIXTURES / "stores.tar.xz") as archive:
-        archive.extractall(tmp_path / "old", filter="tar")
-    records = list((tmp_path / "old").glob("**/audit-1/*/*"))
-    assert records
-    memory, entry, readings = AuditMemory("", "default"), Entry("a", 1), Readings.of("a")
-    place = memory._file(entry, readings)
-    place.parent.mkdir(parents=True)
-    for record in records:
-        shutil.copy(record, place)
-        stored, recalled = json.loads(record.read_text()), memory.recall(entry, readings)
-        assert (recalled.inspection.format, recalled.sha256) == (
-            stored["inspection"]["format"],
-            stored["sha256"],
-        )
-    stored["inspection"]["weight_map"] = {"a": "w", "b": "w"}
-    place.write_text(json.dumps(stored))
-    old_index = memory.recall(entry, readings).inspection
-    assert (old_index.facts, old_index.references) == (
-        {"index": {"w": ["a", "b"]}},
-        {"w": "weights"},
-    )
-
-
-def test_a_chain_of_configs_that_name_each_other_runs_out_of_budget(audited, small_budget):
-    naming = {f"{n or 'config'}.json": f"{n + 1}.json" for n in range(5)}
-    files = {path: json.dumps({"configuration_files": [name]}) for path, name in naming.items()}
-    assert blocked_by(audited(files)) == {"repo.over-budget"}

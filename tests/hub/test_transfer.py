@@ -8,14 +8,10 @@ import time
 
 from modelvet_hub import gate
 from modelvet_hub.gate import parts
-from modelvet_hub.hub.client import Client
 from modelvet_hub.hub.settings import hub_settings
 from modelvet_hub.model.address import Address
-from modelvet_hub.model.observer import Observer
 from modelvet_hub.model.reports import Outcome
-from modelvet_hub.origins.hub import HubOrigin
 from modelvet_hub.policy.policy import Policy
-from modelvet_hub.store.cache import CacheStore
 from modelvet_hub.store.staging import StagedFile
 from testkit import faults, models
 from testkit.faults import on
@@ -31,16 +27,20 @@ class Pull:
     """A pull whose two halves can be run apart, so that the server can change in between."""
 
     def __init__(self, machine, connections=None, all_sha256=False):
-        address, observer = Address("org/m"), Observer()
-        client = Client(hub_settings(), observer, connections)
-        self.store = CacheStore(machine.cache, address, "source")
-        self.session = gate.Session(policy=Policy(), observer=observer, client=client)
-        origin = HubOrigin(client, address, observer, self.store)
-        self.verdict = gate.vet(self.session, gate.Request(origin, all_sha256=all_sha256))
+        address = Address("org/m")
+        self.context = gate.Context(
+            settings=hub_settings(),
+            policy=Policy(),
+            cache_root=machine.cache,
+            max_connections=connections,
+        )
+        self.store = self.context.store(address)
+        origin = self.context.hub(address, self.store)
+        self.verdict = gate.vet(self.context, gate.Request(origin, all_sha256=all_sha256))
         assert self.verdict.report.outcome is Outcome.ACCEPTED
 
     def deliver(self, watcher=None):
-        return gate.deliver(self.session, self.verdict, self.store, watcher=watcher).report
+        return gate.deliver(self.context, self.verdict, self.store, watcher=watcher).report
 
 
 class Recorder:

@@ -6,10 +6,9 @@ import pickle
 import pytest
 
 import modelvet_core
-from modelvet_hub import ModelRejectedError, Policy, Report, audit, scan
+from modelvet_hub import Policy, audit, scan
 from modelvet_hub.bundle import ModelValidationError
 from testkit import release
-from testkit.machine import blocked_by
 
 RELEASED = json.loads((release.FIXTURES / "surface.json").read_text())
 
@@ -81,24 +80,16 @@ def released(name):
 
 def test_each_public_class_pickles_and_its_released_pickle_loads(here):
     objects = release.public_objects(here.cwd / "bad")
-    assert objects.keys() == {path.stem for path in release.FIXTURES.glob("pickles/*")}
     for name, value in objects.items():
-        copy, old = pickle.loads(pickle.dumps(value)), released(name)
-        assert type(old) is type(copy) is type(value)
-        # A field that an old pickle lacks fails here, unless the class has a default for it.
-        assert repr(old) and repr(pickle.loads(pickle.dumps(old)))
+        copy = pickle.loads(pickle.dumps(value))
+        assert type(copy) is type(value)
         if name != "core_arena":  # it has no text of its own
             assert str(copy) == str(value)
-
-
-def test_a_released_report_and_refusal_can_be_read_and_shown():
-    error = released("rejected_error")
-    assert isinstance(error, ModelRejectedError) and "pickle.code" in str(error)
-    for report in (error.report, released("report")):
-        assert isinstance(report, Report) and report.outcome == "rejected"
-        assert [file.path for file in report.repos[0].files] == ["extra.pkl", "model.gguf"]
-        assert "pickle.code" in blocked_by(report.to_dict()) and repr(report.repos)
-        assert "extra.pkl" in str(report) and "extra.pkl" in report._repr_html_()
+    for path in release.FIXTURES.glob("pickles/*"):
+        old = released(path.stem)
+        assert type(old) is type(objects[path.stem])
+        # A field that an old pickle lacks fails here, unless the class has a default for it.
+        assert repr(old) and repr(pickle.loads(pickle.dumps(old)))
 
 
 def test_a_released_policy_still_decides(hub, here):

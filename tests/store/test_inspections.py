@@ -12,7 +12,6 @@ from modelvet_hub.formats.routing import Readings
 from modelvet_hub.gate import inspect
 from modelvet_hub.model.listing import Entry
 from modelvet_hub.store import inspections
-from modelvet_hub.store.audit_memory import Remembered
 from testkit import faults, models
 
 WEIGHTS = models.safetensors(1 << 20)
@@ -45,7 +44,7 @@ def test_it_is_parsed_again_after_a_change_of(here, parsed, monkeypatch, change)
     if change == "checks":
         monkeypatch.setattr(inspections, "checker_version", lambda: "newer")
     if change == "damage":
-        next(here.cache.glob("*/.modelvet/inspections-1/*")).write_text("[]")
+        next(here.cache.glob("*/.modelvet/inspections-2/*")).write_text("[]")
     policy = Policy(profile="strict") if change == "profile" else None
     for _ in range(2):
         safe_snapshot_download("org/m", policy=policy)
@@ -75,19 +74,17 @@ def test_a_wrong_reply_is_never_remembered(hub, here, parsed):
     hub.faults.append(faults.on("cdn", faults.serve(WEIGHTS), times=1))
     with pytest.raises(ModelRejectedError):
         safe_snapshot_download("org/m")
-    assert not list(here.cache.glob("*/.modelvet/inspections-1/*"))
+    assert not list(here.cache.glob("*/.modelvet/inspections-2/*"))
 
 
-def test_a_record_is_of_the_reading_that_the_file_was_accepted_on(tmp_path):
+def test_a_record_holds_only_for_the_same_reading_of_the_same_copy(tmp_path):
     (file := tmp_path / "m").touch()
     entry, readings = Entry("m", 1 << 20, "a" * 64), Readings.of("m.gguf")
-    memory = inspections.StoredInspections(tmp_path, "default")
-    memory.note(entry, readings, seen := Remembered(Inspection("gguf"), None, 0))
-    memory.keep(tmp_path, {"m": Inspection("gguf")})  # a later one, whose bytes were confirmed
-    assert memory.recall(entry, readings, file) is None
-    memory.keep(tmp_path, {"m": seen.inspection})
-    assert memory.recall(entry, readings, file) == seen
-    assert memory.recall(entry, Readings.of("m.pkl"), file) is None
+    cache = inspections.InspectionCache(tmp_path, "endpoint", "default")
+    cache.put(entry, readings, seen := inspections.Inspected(Inspection("gguf"), None, 0), file)
+    assert cache.get(entry, readings, file) == seen
+    assert cache.get(entry, Readings.of("m.pkl"), file) is None
+    assert cache.get(entry, readings) is None
 
 
 def test_scan_reads_the_file_itself(parsed):

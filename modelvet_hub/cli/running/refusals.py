@@ -6,7 +6,6 @@ import threading
 from collections import deque
 from collections.abc import Iterator
 
-from modelvet_hub.cli import lazy
 from modelvet_hub.model.reports import RepoReport
 from modelvet_hub.report.public import ModelRejectedError, Report
 
@@ -28,11 +27,14 @@ class Refusals:
 
     def show(self, error: ModelRejectedError) -> None:
         """Print a refusal, unless it was just printed. Clients retry, and loaders ask twice."""
+        from modelvet_hub.cli import terminal
+        from modelvet_hub.report import text
+
         with self._lock:
             if str(error) not in self._shown:
                 self.remember(error)
                 self._shown.append(str(error))
-                lazy.terminal.stderr().print(lazy.text.refusals(error.report.repos))
+                terminal.stderr().print(text.refusals(error.report.repos))
 
     def show_report(self, report: RepoReport) -> None:
         self.show(ModelRejectedError(Report([report])))

@@ -15,7 +15,6 @@ from modelvet_hub.api.guarding import GatedDownloads, Guard
 from modelvet_hub.api.hf_compat.call_routing import is_library_error
 from modelvet_hub.api.hf_compat.hooks import HookError
 from modelvet_hub.api.hf_compat.on_import import AfterImport
-from modelvet_hub.cli import lazy
 from modelvet_hub.cli.running import bootstrap
 from modelvet_hub.cli.running.inheritance import environment_for
 from modelvet_hub.cli.running.refusals import Refusals, causes
@@ -74,10 +73,12 @@ def _run(command: list[str], is_module: bool, refusals: Refusals) -> None:
 
 def _explain(error: Exception, refusals: Refusals) -> int | None:
     """Print why the program ended and return the exit code, or None if the error is its own."""
+    from modelvet_hub.cli import terminal
+
     frames = traceback.walk_tb(error.__traceback__)
     modules = {frame.f_globals.get("__name__") for frame, _ in frames}
     if isinstance(error, ImportError) and modules <= {__name__, "runpy"}:
-        lazy.terminal.show_error(f"{error}.")  # the program was not found, so none of it ran
+        terminal.show_error(f"{error}.")  # the program was not found, so none of it ran
         return 2
     if refusal := refusals.behind(error):
         refusals.show(refusal)
@@ -85,7 +86,7 @@ def _explain(error: Exception, refusals: Refusals) -> int | None:
     chain, earlier = list(causes(error)), refusals.latest()
     from_the_gate = next(filter(_came_from_the_gate, reversed(chain)), None)
     if from_the_gate:
-        lazy.terminal.show_error(str(from_the_gate))
+        terminal.show_error(str(from_the_gate))
     elif earlier or any(map(is_library_error, chain)):
         traceback.print_exception(error)
     else:
@@ -93,7 +94,7 @@ def _explain(error: Exception, refusals: Refusals) -> int | None:
     if earlier is None:
         return 3
     # A loader may swallow a refusal and fail later, as diffusers does when it tries a pickle.
-    lazy.terminal.show_error("Before that error, the gate had refused a model:")
+    terminal.show_error("Before that error, the gate had refused a model:")
     refusals.show(earlier)
     return 1
 

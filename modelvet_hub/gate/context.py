@@ -1,0 +1,68 @@
+"""What a caller hands the gate: one `Context` for all its repos, and a `Request` for each."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from functools import cached_property, partial
+from pathlib import Path
+
+from modelvet_hub.hub.client import Client
+from modelvet_hub.hub.settings import HubSettings
+from modelvet_hub.model.address import Address
+from modelvet_hub.model.observer import Observer
+from modelvet_hub.model.selection import Selection
+from modelvet_hub.origins.hub import HubOrigin
+from modelvet_hub.origins.origin import Origin
+from modelvet_hub.origins.stored import StoredOrigin
+from modelvet_hub.policy.policy import Policy
+from modelvet_hub.store.cache import CacheStore, cache_root
+from modelvet_hub.store.local_dir import LocalDirStore
+from modelvet_hub.store.store import Store
+from modelvet_hub.trust.lockfile import Lock
+
+
+@dataclass(frozen=True, kw_only=True)
+class Context:
+    """The settings, policy, HTTP client, store and clock that the gate works with.
+
+    Each command and each call builds one and passes it in. A copy made with `dataclasses.replace`
+    gets a client of its own.
+    """
+
+    settings: HubSettings
+    policy: Policy
+    lock: Lock | None = None
+    observer: Observer = field(default_factory=Observer)
+    cache_root: Path = field(default_factory=cache_root)
+    max_connections: int | None = None  # None adapts them to the link
+    clock: Callable[[], datetime] = field(default_factory=lambda: partial(datetime.now, UTC))
+
+    @cached_property
+    def client(self) -> Client:
+        return Client(self.settings, self.observer, self.max_connections)
+
+    def store(self, address: Address, local_dir: Path | None = None) -> Store:
+        """Return the place for a repo's files: its folder in the cache, or else `local_dir`."""
+        source = f"{self.client.public_endpoint}/{address.name}"
+        cache = CacheStore(self.cache_root, address, source)
+        return cache if local_dir is None else LocalDirStore(local_dir, cache, source)
+
+    def hub(
+        self, address: Address, store: Store | None = None, *, fresh: bool = False
+    ) -> HubOrigin:
+        """Return a repo on the Hub as an origin. Unless `fresh`, it reuses what `store` holds."""
+        return HubOrigin(self.client, address, self.observer, store, fresh=fresh)
+
+
+@dataclass(frozen=True)
+class Request:
+    """One repo to check."""
+
+    origin: Origin
+    selection: Selection = field(default_factory=Selection)
+    store: Store | None = None  # where the files will be delivered, if they will be
+    stand_in: StoredOrigin | None = None  # may take the origin's place
+    all_sha256: bool = False  # learn every file's sha256, as a lock file or a signature needs
+    warn_if_moved: bool = False  # ask whether a locked branch has moved on, at one more request
