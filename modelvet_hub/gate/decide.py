@@ -9,16 +9,17 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
-from modelvet_hub.formats.across_files import check_repo
 from modelvet_hub.formats.budget import Budget, OverBudget
 from modelvet_hub.formats.inspection import RepoView
+from modelvet_hub.formats.routing import check_repo
+from modelvet_hub.formats.table import CODE_FORMATS
 from modelvet_hub.gate.evidence import Evidence, Examined
 from modelvet_hub.model.errors import Incomplete, WrongBytes, describe
 from modelvet_hub.model.findings import Finding, Located, Severity
 from modelvet_hub.model.listing import Entry
 from modelvet_hub.model.plan import LeftOut, Reason
 from modelvet_hub.model.repo_layout import is_training_state
-from modelvet_hub.model.reports import CODE_FORMATS, FileReport, Outcome, RepoReport
+from modelvet_hub.model.reports import FileReport, Outcome, RepoReport
 from modelvet_hub.model.wording import some
 from modelvet_hub.policy.policy import Policy, blocks_explicitly, judge, size_findings, waived
 
@@ -166,9 +167,10 @@ def _across_files(evidence: Evidence, kept: Iterable[str]) -> Iterable[Located]:
     # A partial listing lacks what was never asked for; a whole pull from it must still be whole.
     complete = not listing.partial or not evidence.selection.names_only
     listed = listing.paths | listing.absent if listing.absent else listing.paths
+    sizes = {path: entry.size for path, entry in listing.entries.items()}
     try:
         with Budget(evidence.steps_allowed, evidence.steps_spent).in_force():
-            return check_repo(RepoView(inspected, listed, complete))
+            return check_repo(RepoView(inspected, listed, complete, sizes))
     except OverBudget as error:
         return [(None, error.finding)]
 

@@ -8,8 +8,9 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
+from modelvet_hub.formats.table import CODE_FORMATS, WEIGHT_FORMATS
 from modelvet_hub.model.findings import Finding
-from modelvet_hub.model.reports import CODE_FORMATS, WEIGHT_FORMATS, FileReport, Outcome, RepoReport
+from modelvet_hub.model.reports import FileReport, Outcome, RepoReport
 from modelvet_hub.rules import CATALOGUE
 
 STILL_CACHED = "It is in the cache, where other programs can load it, and was not deleted."
