@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
+import glob
 import posixpath
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
 
 from modelvet_hub.model.address import Address
+from modelvet_hub.model.converted_names import (
+    is_safetensors_name,
+    loader_names,
+    usual_name,
+    usual_names,
+)
 from modelvet_hub.model.errors import Denial, HubDenied
 from modelvet_hub.model.listing import path_fault
 from modelvet_hub.model.quants import quant_files
@@ -30,6 +37,7 @@ class Selection:
     minimal: bool = False  # take one set of weights, and drop its copies
     exact: bool = False  # leave nothing out, as when the files are on disk already
     allow_empty: bool = False  # patterns that match nothing are no error
+    convert: bool = False  # a checkpoint also answers to the name of its conversion
     locked: frozenset[str] | None = None  # the paths that a lock file pins; the gate sets this
 
     @classmethod
@@ -53,11 +61,26 @@ class Selection:
     @property
     def only_paths(self) -> tuple[str, ...]:
         """The paths that are all there is to know about, or nothing if a listing is needed."""
+        if self.convert and any(usual_name(n) or is_safetensors_name(n) for n in self.names):
+            return ()  # the other files decide what is converted, and under which name
         return self.names if self.names_only and not any(map(path_fault, self.names)) else ()
 
     def spells_out(self, path: str) -> bool:
         """Whether the file was asked for by its own name."""
         return path in self.names or path in self.include
+
+    def with_sources(self, paths: Collection[str]) -> Selection:
+        """Ask for the checkpoints among `paths` whose conversions are named or matched."""
+        if not self.convert or not (self.names or self.include):
+            return self
+        sources = {name: path for path, name in usual_names(paths).items()}
+        matched = [
+            glob.escape(path)
+            for path, name in loader_names(paths).items()
+            if _matches(name, self.include) and not _matches(name, self.exclude)
+        ]
+        names = dict.fromkeys(sources.get(name, name) for name in self.names)
+        return replace(self, names=tuple(names), include=(*self.include, *matched))
 
     def choose(self, paths: Collection[str]) -> list[str]:
         """Return the wanted paths in order. A locked path is wanted even if it is not there."""
