@@ -76,6 +76,28 @@ class EcKey:
             bundle["verificationMaterial"] = {"x509CertificateChain": {"certificates": encoded}}
         return json.dumps(bundle).encode()
 
+    def sign_as_v0_2(self, payload: dict, digest=hashes.SHA256) -> bytes:
+        """Make a `model.sig` with the faulty framing of model-signing 0.2, and no key hint."""
+        bundle, data = json.loads(self.sign(payload)), json.dumps(payload).encode()
+        framed = f"DSSEV1 28 application/vnd.in-toto+json {len(data)} {data!r}".encode()
+        signature = base64.b64encode(self.key.sign(framed, ec.ECDSA(digest()))).decode()
+        bundle["dsseEnvelope"]["signatures"] = [{"sig": signature, "keyid": None}]
+        bundle["verificationMaterial"].get("publicKey", {}).pop("hint", None)
+        return json.dumps(bundle).encode()
+
+
+def statement_v0_2(files: dict[str, bytes], algorithm="file-sha256") -> dict:
+    subjects = [
+        {
+            "name": path,
+            "digest": {"sha256": sha256(data).hexdigest()},
+            "annotations": {"actual_hash_algorithm": algorithm},
+        }
+        for path, data in files.items()
+    ]
+    kind = "https://model_signing/Digests/v0.1"
+    return statement({}) | {"subject": subjects, "predicateType": kind, "predicate": {"a": "b"}}
+
 
 def with_payload(model_sig: bytes, payload: dict) -> bytes:
     """Swap the statement, and keep the signature."""

@@ -29,21 +29,22 @@ from modelvet_hub.rules import CATALOGUE
 from modelvet_hub.store.disk import write_atomically
 from modelvet_hub.store.folders import list_folder
 from modelvet_hub.store.on_disk import Place
-from modelvet_hub.trust import lazy
 from modelvet_hub.trust.key_files import read_secret
 from modelvet_hub.trust.manifest import (
     MANIFEST_NAME,
+    MAX_MANIFEST_BYTES,
     SIGNATURE_NAME,
     Manifest,
     Pin,
+    manifest_bytes,
     needs_no_signature,
     pins_of,
 )
 from modelvet_hub.trust.openpgp.secret_key import SecretKey, unlock
-from modelvet_hub.trust.openpgp.signed_manifest import MAX_MANIFEST_BYTES, manifest_bytes
 from modelvet_hub.trust.openssf import MODEL_SIG
 from modelvet_hub.trust.openssf.envelope import MAX_MODEL_SIG_BYTES
 from modelvet_hub.trust.openssf.statement import MAX_SIGNED_FILES, SignedFiles, statement_bytes
+from modelvet_hub.trust.signature_check import require
 
 # What can be waived is for each user's policy to decide, not for the publisher's.
 _STRUCTURE_ONLY = Policy(allow=[rule.id for rule in CATALOGUE.values() if rule.waivable])
@@ -102,7 +103,10 @@ def sign_folder(folder: Path, repo: str, key: SecretKey | None, observer: Observ
 def _write_model_sig(
     folder: Path, repo: str | None, key_path: Path, key_data: bytes, observer: Observer
 ) -> Signed:
-    key = lazy.ec_keys.unlock_private_key(key_path, key_data)
+    require("cryptography")
+    from modelvet_hub.trust.openssf.ec_keys import unlock_private_key
+
+    key = unlock_private_key(key_path, key_data)
     content = _content(folder, SignedFiles({}).ignores, key_path)
     if len(content.entries) > MAX_SIGNED_FILES:
         raise UsageError(f"A {MODEL_SIG} may list at most {MAX_SIGNED_FILES:,} files.")

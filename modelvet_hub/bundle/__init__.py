@@ -4,7 +4,7 @@ This package is a user of the gate. `save_model` (saving.py) writes the parts an
 `modelvet-hub sign` would. `load_model` (loading.py) has the gate check the signature and every
 file, and only then deserialises. It is the one place in the project that unpickles.
 
-layout.py names a bundle's files, serializers.py and remainder.py write and read them, and
+layout.py names a bundle's files, serializers.py writes and reads them, and
 validation.py checks that the loaded model still gives the recorded results.
 """
 

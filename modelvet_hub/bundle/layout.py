@@ -8,13 +8,18 @@ from collections.abc import Collection
 from dataclasses import asdict, dataclass
 
 from modelvet_hub.model.errors import UsageError
+from modelvet_hub.model.findings import Finding
+from modelvet_hub.model.reports import RepoReport
 from modelvet_hub.model.wording import some
+from modelvet_hub.report.public import ModelRejectedError, Report
+from modelvet_hub.trust.manifest import SIGNATURE_FILES
 
 VERSION = 1
 DESCRIPTION_NAME = "modelvet.bundle.json"
-REMAINDER_NAME = "model.pkl"
+MODEL_NAME = "model.pkl"
 SAMPLES_NAME = "samples.pkl"
 PARTS_FOLDER = "parts"
+_TOP_LEVEL = {*SIGNATURE_FILES, DESCRIPTION_NAME, MODEL_NAME, SAMPLES_NAME, PARTS_FOLDER}
 
 
 @dataclass(frozen=True)
@@ -33,7 +38,7 @@ class Description:
 
     @property
     def files(self) -> list[str]:
-        return [REMAINDER_NAME, SAMPLES_NAME, *(part.file for part in self.parts.values())]
+        return [MODEL_NAME, SAMPLES_NAME, *(part.file for part in self.parts.values())]
 
     def to_bytes(self) -> bytes:
         return json.dumps({"version": VERSION, **asdict(self)}, indent=2).encode() + b"\n"
@@ -46,6 +51,11 @@ def part_file(number: int, attribute: str, suffix: str) -> str:
     The number keeps `W` and `w` apart on a disk that ignores letter case.
     """
     return f"{PARTS_FOLDER}/{number}-{re.sub('[^A-Za-z0-9]', '_', attribute)[:64]}/part{suffix}"
+
+
+def is_only_a_bundle(names: set[str]) -> bool:
+    """Tell whether these top-level names are a bundle's, with nothing added to it."""
+    return DESCRIPTION_NAME in names and names <= _TOP_LEVEL
 
 
 def parse_description(data: bytes, signed: Collection[str]) -> Description:
@@ -79,3 +89,8 @@ def _part(fields: object) -> StoredPart:
         case {"serializer": str(serializer), "file": str(file)}:
             return StoredPart(serializer, file)
     raise ValueError("each part needs a 'serializer' and a 'file'")
+
+
+def refusal(source: object, *findings: Finding) -> ModelRejectedError:
+    """Make the error for a fault in a bundle's files that this package found, not the gate."""
+    return ModelRejectedError(Report([RepoReport(str(source), findings=list(findings))]))

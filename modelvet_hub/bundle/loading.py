@@ -13,10 +13,9 @@ from modelvet_hub.api.drop_ins import safe_snapshot_download
 from modelvet_hub.api.policy_flags import PolicyFlags
 from modelvet_hub.api.scanning import scan
 from modelvet_hub.bundle import layout, tarball
+from modelvet_hub.bundle.layout import refusal
 from modelvet_hub.bundle.packages import changed_packages, changes_text
-from modelvet_hub.bundle.refusal import refusal
-from modelvet_hub.bundle.remainder import load_remainder
-from modelvet_hub.bundle.serializers import load_pickle, serializer_named
+from modelvet_hub.bundle.serializers import load_pickle, load_with_parts, serializer_named
 from modelvet_hub.bundle.validation import replay, run_hook
 from modelvet_hub.model.address import parse_address
 from modelvet_hub.model.errors import CouldNotCheck, UsageError
@@ -143,7 +142,7 @@ def _deserialise(private: Path, description: layout.Description) -> tuple[Any, A
             attribute: serializer_named(part.serializer).load(private / part.file)
             for attribute, part in description.parts.items()
         }
-        model = load_remainder(parts, private / layout.REMAINDER_NAME)
+        model = load_with_parts(parts, private / layout.MODEL_NAME)
         return model, load_pickle(private / layout.SAMPLES_NAME)
     except Exception as error:
         error.add_note(changes_text(changed_packages(description.packages)))

@@ -11,24 +11,13 @@ from pathlib import Path
 from modelvet_hub.api.signing import repo_to_sign, sign_folder
 from modelvet_hub.bundle import layout, tarball
 from modelvet_hub.bundle.packages import imported_packages
-from modelvet_hub.bundle.remainder import save_remainder
-from modelvet_hub.bundle.serializers import save_pickle, serializer_named
+from modelvet_hub.bundle.serializers import save_pickle, save_without_parts, serializer_named
 from modelvet_hub.bundle.validation import record, run_hook
 from modelvet_hub.model.errors import UsageError
 from modelvet_hub.model.observer import Observer
 from modelvet_hub.model.wording import quoted
 from modelvet_hub.system.typed_path import expanded
-from modelvet_hub.trust.manifest import MANIFEST_NAME, SIGNATURE_NAME
 from modelvet_hub.trust.openpgp.secret_key import unlock
-
-_OWN_NAMES = {
-    MANIFEST_NAME,
-    SIGNATURE_NAME,
-    layout.DESCRIPTION_NAME,
-    layout.REMAINDER_NAME,
-    layout.SAMPLES_NAME,
-    layout.PARTS_FOLDER,
-}
 
 
 def save_model(
@@ -67,8 +56,10 @@ def save_model(
         if as_tarball:
             archive = Path(scratch, Path(path).name)
             tarball.write(folder, manifest, archive)
+            _flush([archive])
             archive.replace(target)
         else:
+            _flush(folder.rglob("*"))
             _swap(folder, target, Path(scratch, "earlier"))
     return target
 
@@ -88,13 +79,24 @@ def _check_arguments(
 
 def _check_target(target: Path, as_tarball: bool) -> None:
     """Raise unless the target is free or an earlier bundle. Nothing else is ever replaced."""
-    if not target.exists() or (as_tarball and target.is_file()):
+    if not target.exists() or (as_tarball and target.is_file() and _is_replaceable(target)):
         return
     if target.is_dir() and not as_tarball:
         names = {path.name for path in target.iterdir()}
-        if not names or (layout.DESCRIPTION_NAME in names and names <= _OWN_NAMES):
+        if not names or layout.is_only_a_bundle(names):
             return
     raise FileExistsError(f"{target} exists, and is not just an earlier bundle.")
+
+
+def _is_replaceable(file: Path) -> bool:
+    return not file.stat().st_size or tarball.is_bundle(file)  # empty, as tempfile makes one
+
+
+def _flush(paths: Iterable[Path]) -> None:
+    """Put files on the disk, so that a power cut cannot lose both this bundle and the last."""
+    for path in filter(Path.is_file, paths):
+        with path.open("r+b") as file:
+            os.fsync(file.fileno())
 
 
 def _write(
@@ -113,7 +115,7 @@ def _write(
         if not (folder / file).is_file():
             raise UsageError(f"The serializer {quoted(name)} wrote no file at the path it got.")
         stored[attribute] = layout.StoredPart(name, file)
-    save_remainder(model, values, folder / layout.REMAINDER_NAME)
+    save_without_parts(model, values, folder / layout.MODEL_NAME)
     # Last, so that a predict that keeps state starts from the state that was saved.
     save_pickle(record(model, samples), folder / layout.SAMPLES_NAME)
     description = layout.Description(stored, float(tolerance), imported_packages())

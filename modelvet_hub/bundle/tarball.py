@@ -11,14 +11,20 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, cast
 
-from modelvet_hub.bundle.refusal import refusal
+from modelvet_hub.bundle.layout import is_only_a_bundle, refusal
 from modelvet_hub.model.attestation import Pin
 from modelvet_hub.model.findings import Finding
 from modelvet_hub.model.listing import path_fault
 from modelvet_hub.model.wording import quoted, visible
 from modelvet_hub.policy.policy import Policy
-from modelvet_hub.trust.manifest import MANIFEST_NAME, SIGNATURE_NAME, Manifest, needs_no_signature
-from modelvet_hub.trust.openpgp.signed_manifest import MAX_MANIFEST_BYTES
+from modelvet_hub.report.public import ModelRejectedError
+from modelvet_hub.trust.manifest import (
+    MANIFEST_NAME,
+    MAX_MANIFEST_BYTES,
+    SIGNATURE_NAME,
+    Manifest,
+    needs_no_signature,
+)
 from modelvet_hub.trust.openpgp.verify import MAX_SIGNATURE_BYTES, verify_manifest
 from modelvet_hub.trust.signature_check import combined
 
@@ -65,6 +71,17 @@ def write(folder: Path, manifest: Manifest, path: Path) -> None:
             member.size, member.mtime = status.st_size, int(status.st_mtime)
             with (folder / name).open("rb") as file:
                 archive.addfile(member, file)
+
+
+def is_bundle(path: Path) -> bool:
+    """Tell whether a file is an archive that holds a bundle's files and nothing else."""
+    try:
+        root, _ = _signature_files(path)
+        with _opened(path) as files:
+            names = {name.removeprefix(root).partition("/")[0] for name, _, _ in files}
+    except (_BadArchive, ModelRejectedError):
+        return False
+    return is_only_a_bundle(names)
 
 
 def unpack(path: Path, folder: Path, policy: Policy) -> None:

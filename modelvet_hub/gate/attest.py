@@ -16,7 +16,6 @@ from modelvet_hub.model.findings import Finding
 from modelvet_hub.model.listing import Listing
 from modelvet_hub.origins.origin import Origin
 from modelvet_hub.policy.policy import Policy, keys_folder, requires_signature
-from modelvet_hub.trust import lazy
 from modelvet_hub.trust.lockfile import LockedRepo
 from modelvet_hub.trust.manifest import MANIFEST_NAME, SIGNATURE_FILES, SIGNATURE_NAME
 from modelvet_hub.trust.openssf import MODEL_SIG
@@ -54,11 +53,12 @@ def attest(
         if keys_folder(policy) and listing.paths.issuperset(SIGNATURE_FILES):
             checks.append(_openpgp(listing, read, asked, policy))
         if entry := listing.entries.get(MODEL_SIG):
-            scoped = [name for name in names if lazy.openssf.signers_for(policy, name)]
+            # Each scheme is imported on use, since most pulls involve no signature.
+            from modelvet_hub.trust.openssf.verify import check_model_sig, signers_for
+
+            scoped = [name for name in names if signers_for(policy, name)]
             repo = scoped[0] if scoped else asked
-            check = partial(
-                lazy.openssf.check_model_sig, entry.size, partial(read, MODEL_SIG), repo, policy
-            )
+            check = partial(check_model_sig, entry.size, partial(read, MODEL_SIG), repo, policy)
             if scoped or (required and policy.signers):
                 checks.append(check())
             elif note_unknown_signer:
@@ -78,11 +78,13 @@ def _current_name(origin: Origin, listing: Listing) -> Iterator[str]:
 
 
 def _openpgp(listing: Listing, read: _Read, repo: str | None, policy: Policy) -> SignatureCheck:
-    for name, limit in lazy.openpgp.SIZE_LIMITS.items():
+    from modelvet_hub.trust.openpgp.verify import SIZE_LIMITS, verify_manifest
+
+    for name, limit in SIZE_LIMITS.items():
         if (size := listing.entries[name].size) > limit:
             message = f"{name} is {size:,} bytes long, over the limit of {limit:,}."
             return refused("signature.invalid", message)
-    return lazy.openpgp.verify_manifest(read(MANIFEST_NAME), read(SIGNATURE_NAME), repo, policy)
+    return verify_manifest(read(MANIFEST_NAME), read(SIGNATURE_NAME), repo, policy)
 
 
 def _notes(check: Callable[[], SignatureCheck]) -> tuple[Finding, ...]:

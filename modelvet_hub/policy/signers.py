@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ from modelvet_hub.policy import fields
 from modelvet_hub.policy.waiver import matches_repo
 from modelvet_hub.system.typed_path import expanded
 
-_KEYS = ("repos", "identity", "issuer", "public-key", "certificate-roots")
+_KEYS = ("repos", "identity", "issuer", "public-key", "certificate-roots", "ignore-paths")
 _METHODS = ({"identity", "issuer"}, {"public-key"}, {"certificate-roots"})
 
 
@@ -30,6 +30,8 @@ class Signer:
     issuer: str | None = None
     public_key: Path | None = None
     certificate_roots: tuple[Path, ...] = ()
+    # Files and folders that may be unsigned. Before 1.1, model-signing did not record these.
+    ignore_paths: tuple[str, ...] = ()
 
     @classmethod
     def parse(cls, value: object, folder: Path = Path()) -> Signer:
@@ -41,19 +43,20 @@ class Signer:
                 raise UsageError(f"A signer has the key {name} in two spellings.")
             given[name] = item
         repos = _repos(given.pop("repos", ()))
+        signer = cls(repos, ignore_paths=_ignore_paths(given.pop("ignore-paths", ())))
         if set(given) not in _METHODS:
             raise UsageError(
                 f"The signer of {quoted(repos[0])} needs exactly one of these: "
                 "identity together with issuer, public-key, or certificate-roots."
             )
         if "identity" in given:
-            return cls(repos, _text(given, "identity"), _text(given, "issuer"))
+            return replace(signer, identity=_text(given, "identity"), issuer=_text(given, "issuer"))
         if "public-key" in given:
-            return cls(repos, public_key=_path(given["public-key"], "public-key", folder))
+            return replace(signer, public_key=_path(given["public-key"], "public-key", folder))
         roots = given["certificate-roots"]
         roots = roots if isinstance(roots, list | tuple) and roots else [roots]
         paths = tuple(_path(root, "certificate-roots", folder) for root in roots)
-        return cls(repos, certificate_roots=paths)
+        return replace(signer, certificate_roots=paths)
 
     def covers(self, repo: str) -> bool:
         return any(matches_repo(repo, pattern) for pattern in self.repos)
@@ -66,6 +69,7 @@ class Signer:
             "issuer": self.issuer,
             "public-key": self.public_key and str(self.public_key),
             "certificate-roots": [str(root) for root in self.certificate_roots],
+            "ignore-paths": list(self.ignore_paths),
         }
         return {key: value for key, value in table.items() if value}
 
@@ -82,6 +86,18 @@ def _repos(value: object) -> tuple[str, ...]:
     if not repos or not all(repos):
         raise UsageError('A signer needs the repos that it may sign, such as repos = ["org/*"].')
     return repos
+
+
+def _ignore_paths(value: object) -> tuple[str, ...]:
+    typed = fields.texts(value, "A signer's ignore-paths")
+    paths = tuple(path.strip().replace("\\", "/").removeprefix("./").rstrip("/") for path in typed)
+    for written, path in zip(typed, paths, strict=True):
+        if "*" in path or {"", ".", ".."}.intersection(path.split("/")):
+            raise UsageError(
+                f"A signer's ignore-paths cannot hold {quoted(written)}. Name each file or folder "
+                'from the top of the repo, without a pattern, as in ignore-paths = ["logs"].'
+            )
+    return paths
 
 
 def _text(given: Mapping[str, object], key: str) -> str:

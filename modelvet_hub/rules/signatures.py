@@ -101,7 +101,8 @@ RULES: tuple[Rule, ...] = (
         "signature.unlisted-file",
         "The file is not in the signed manifest",
         "Loaders pick up files by name, so one added after signing can change what is loaded.",
-        _SIGN_AGAIN,
+        f"{_SIGN_AGAIN} If they left it out of a model.sig on purpose, name it under ignore-paths "
+        "in their [[signers]] table.",
     ),
     Rule(
         "signature.key-expiring",

@@ -5,5 +5,5 @@
 - `openssf/`: a `model.sig`, signed with a key, a certificate or a Sigstore identity.
 
 The first two share `manifest.py`. Nothing here asks a server, and all cryptography is done by the
-optional libraries that `extras.py` names.
+optional libraries that the "sign" and "sigstore" extras install.
 """

@@ -1,4 +1,4 @@
-"""Reading key files and asking for passphrases, which both signature schemes do alike."""
+"""Reads key files for both signature schemes, and asks for their passphrases."""
 
 from __future__ import annotations
 
@@ -8,9 +8,24 @@ import sys
 from pathlib import Path
 
 from modelvet_hub.model.errors import UsageError, describe
+from modelvet_hub.policy.policy import Policy, keys_folder
 from modelvet_hub.system.ownership import came_with_a_model
 
 PASSPHRASE_VARIABLE = "MODELVET_KEY_PASSPHRASE"
+
+
+def check_keys(policy: Policy) -> None:
+    """Raise UsageError if a key, a key scope or a signer cannot be used, or none is trusted.
+
+    Commands call this first, so that a typo stops them before their first request.
+    """
+    # Imported here, since most commands involve no signature.
+    from modelvet_hub.trust.openpgp.keyring import load_keyring
+    from modelvet_hub.trust.openssf.verify import check_signers
+
+    if keys_folder(policy) or policy.key_scopes or not policy.signers:
+        load_keyring(policy, may_be_empty=bool(policy.signers) or not policy.require_signature)
+    check_signers(policy)
 
 
 def read_trusted(path: Path) -> bytes:

@@ -1,10 +1,15 @@
-"""A manifest: the size and sha256 of each file. A lock file and an OpenPGP signature hold one."""
+"""Manifests: the size and sha256 of each file of a repo.
+
+A lock file holds one for each repo, and `modelvet.manifest.json` is one that a publisher signs.
+"""
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import datetime
 
 from modelvet_hub.model.attestation import SIGNATURE_RULES, Attestation
 from modelvet_hub.model.attestation import Pin as Pin
@@ -15,6 +20,8 @@ from modelvet_hub.model.wording import quoted
 MANIFEST_NAME = "modelvet.manifest.json"
 SIGNATURE_NAME = f"{MANIFEST_NAME}.asc"
 SIGNATURE_FILES = (MANIFEST_NAME, SIGNATURE_NAME)
+VERSION = 1
+MAX_MANIFEST_BYTES = 64 << 20
 _GIT_FILES = (".gitattributes", ".gitignore")
 
 
@@ -75,3 +82,26 @@ def _pin(path: str, fields: object) -> Pin:
         ):
             return Pin(size, sha256)
     raise ValueError(f"{quoted(path)} needs a size and a sha256")
+
+
+def manifest_bytes(manifest: Manifest, created: datetime) -> bytes:
+    """Write `modelvet.manifest.json`, whose exact bytes are signed."""
+    document = {"version": VERSION, "created": created.isoformat(timespec="seconds")}
+    return json.dumps(document | manifest.to_json(), indent=2).encode() + b"\n"
+
+
+def parse_manifest(data: bytes) -> tuple[Manifest, datetime]:
+    """Return the manifest and when it was made. Raises ValueError with the cause."""
+    try:
+        document = json.loads(data)
+    except (ValueError, RecursionError):
+        raise ValueError("it is not JSON") from None
+    match document:
+        case {"version": int(version)} if version > VERSION:
+            raise ValueError(f"version {version} needs a newer modelvet-hub")
+        case {"version": 1, "created": str(text)}:
+            created = datetime.fromisoformat(text)
+            if created.tzinfo is None:
+                raise ValueError("its 'created' time has no time zone")
+            return Manifest.from_json(document), created
+    raise ValueError("it needs a 'version' and a 'created' time")

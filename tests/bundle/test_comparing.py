@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy.sparse import csr_matrix
 
-from modelvet_hub.bundle.comparing import first_difference
+from modelvet_hub.bundle.validation import first_difference
 
 
 @dataclass

@@ -19,10 +19,10 @@ from modelvet_hub.trust.manifest import (
     SIGNATURE_NAME,
     Manifest,
     Pin,
+    manifest_bytes,
     needs_no_signature,
 )
 from modelvet_hub.trust.openpgp.secret_key import unlock
-from modelvet_hub.trust.openpgp.signed_manifest import manifest_bytes
 from testkit.checkpoints import zip_of
 from testkit.models import CODE_PICKLE
 from testkit.publisher import Publisher, files_in

@@ -1,6 +1,8 @@
 """Round trips, and what saving promises about the model and the disk."""
 
 import json
+import os
+import tarfile
 import threading
 import tracemalloc
 from collections import Counter, defaultdict
@@ -187,6 +189,29 @@ def test_other_files_are_never_deleted(publisher, tmp_path):
         with pytest.raises(FileExistsError):
             publisher.save(SimpleNamespace(), target)
     assert files_in(folder) == before
+
+
+def test_only_a_bundle_is_replaced_under_a_tarballs_name(publisher, tmp_path):
+    target = tmp_path / "backup.tar"
+    target.touch()
+    for number in (1, 2):
+        publisher.save(SimpleNamespace(number=number), target)
+        assert publisher.load(target).number == number
+    with tarfile.open(target, "a") as archive:
+        archive.add(publisher.keys / "publisher.asc", "notes.txt")
+    for mine in (target.read_bytes(), b"not even an archive", bytes(10240)):
+        target.write_bytes(mine)
+        with pytest.raises(FileExistsError):
+            publisher.save(SimpleNamespace(), target)
+        assert target.read_bytes() == mine
+
+
+@pytest.mark.parametrize("name", ["bundle", "bundle.tgz"])
+def test_a_bundle_is_on_the_disk_before_it_has_its_name(publisher, tmp_path, monkeypatch, name):
+    target, flushed = tmp_path / name, set()
+    monkeypatch.setattr(os, "fsync", lambda fd: target.exists() or flushed.add(os.fstat(fd).st_ino))
+    publisher.save(SimpleNamespace(p=b"x"), target, parts={"p": "bytes"})
+    assert {it.stat().st_ino for it in (target, *target.rglob("*")) if it.is_file()} <= flushed
 
 
 @pytest.mark.parametrize(

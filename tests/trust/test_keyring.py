@@ -9,9 +9,9 @@ import pytest
 from modelvet_hub.model.errors import CouldNotCheck, UsageError
 from modelvet_hub.policy.policy import KEYS_VARIABLE, Policy
 from modelvet_hub.system.ownership import download_record
+from modelvet_hub.trust.key_files import check_keys
 from modelvet_hub.trust.openpgp import keyring
 from modelvet_hub.trust.openpgp.verify import verify_manifest
-from modelvet_hub.trust.readiness import check_keys
 
 
 def trusted(folder=None):

@@ -8,6 +8,7 @@ from hashlib import sha256
 
 import pytest
 from cryptography import x509
+from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from modelvet_hub import Policy
@@ -16,9 +17,18 @@ from modelvet_hub.trust.openssf import envelope
 from modelvet_hub.trust.openssf import statement as statements
 from modelvet_hub.trust.openssf.verify import check_model_sig, check_signers
 from testkit.corpus import corpus_folder
-from testkit.openssf import AUTHORITY, CODE_SIGNING, EcKey, statement, usage, with_payload
+from testkit.openssf import (
+    AUTHORITY,
+    CODE_SIGNING,
+    EcKey,
+    statement,
+    statement_v0_2,
+    usage,
+    with_payload,
+)
 
 REPO, FILES = "acme/model", {"a.txt": b"a", "sub/b.txt": b"b"}
+SERVER_AUTH = x509.ExtendedKeyUsage([x509.ExtendedKeyUsageOID.SERVER_AUTH])
 OTHER_FILES = {"a.txt": b"changed"}
 
 
@@ -98,6 +108,31 @@ def test_what_the_signer_ignores_is_allowed_but_not_vouched_for(signer, policy):
     assert not any(map(attestation.ignores, ["logs2/a", "sub/x.pkl", "new", "logs/kept.txt"]))
 
 
+@pytest.mark.parametrize("digest", [hashes.SHA256, hashes.SHA384])
+def test_a_signature_from_model_signing_0_2(tmp_path, digest):
+    signer = EcKey(tmp_path, curve=ec.SECP384R1)
+    policy = trusting(public_key=signer.public)
+    signed = signer.sign_as_v0_2(statement_v0_2(FILES), digest)
+    assert check(signed, policy).attestation.vouches_for("sub/b.txt", sha256(b"b").hexdigest())
+    assert refusal(with_payload(signed, statement_v0_2(OTHER_FILES)), policy)
+
+
+@pytest.mark.parametrize("typed", ["logs", "./logs/", " logs ", ["x", ".\\logs"]])
+def test_the_policy_can_name_ignored_paths(signer, policy, typed):
+    signed = signer.sign(statement(FILES | {"logs/kept.txt": b"k"}))
+    narrow = trusting(REPO, public_key=signer.public, ignore_paths=typed)
+    both = Policy(signers=[*policy.signers, *narrow.signers])
+    ignores = check(signed, both).attestation.ignores
+    assert ignores("logs/a.txt") and not any(map(ignores, ["logs/kept.txt", "logs2", "a/logs"]))
+    assert not check(signed, both, "acme/other").attestation.ignores("logs/a.txt")
+
+
+@pytest.mark.parametrize("typed", ["", ".", "/logs", "../a", "*.md", [1]])
+def test_an_ignored_path_that_could_never_match(signer, typed):
+    with pytest.raises(UsageError, match="ignore-paths"):
+        trusting(public_key=signer.public, ignore_paths=typed)
+
+
 def edited(edit):
     document = statement(FILES)
     edit(document, document["predicate"]["resources"])
@@ -106,6 +141,11 @@ def edited(edit):
 
 BAD_STATEMENTS = {
     "not JSON": b"{",
+    "_type": edited(lambda d, _: d.update(_type="https://in-toto.io/Statement/v0.1")),
+    "_type is not": edited(lambda d, _: d.pop("_type")),
+    "statement's _type": b"[]",
+    "each file in it": statement_v0_2(FILES) | {"subject": [{"name": "a.txt"}]},
+    "is absolute": statement_v0_2({"/a": b"a"}),
     "needs one subject": edited(lambda d, _: d.pop("predicateType")),
     "overall digest": edited(lambda _, files: files.pop()),
     "twice": edited(lambda _, files: files[1].update(name="a.txt")),
@@ -141,6 +181,8 @@ def chain_of(*certificates):
 
 BAD_BUNDLES = {
     "JSON values": lambda b: b.update(padding=[0] * envelope.MAX_JSON_VALUES),
+    "mediaType": lambda b: b.update(mediaType="application/json"),
+    "its mediaType": lambda b: b.pop("mediaType"),
     "one signature": lambda b: b["dsseEnvelope"]["signatures"].append({"sig": ""}),
     "in-toto": lambda b: b["dsseEnvelope"].update(payloadType="text/plain"),
     "base64": lambda b: b["dsseEnvelope"].update(payload="*"),
@@ -173,7 +215,8 @@ def test_with_no_signer_even_rubbish_is_only_a_note(policy, data):
     [
         (statement(FILES, method="shards"), "shards"),
         (statement(FILES, hash_type="blake3"), "blake3"),
-        ({"predicateType": "https://model_signing/Digests/v0.1"}, "v0.1"),
+        (statement(FILES) | {"predicateType": "https://model_signing/Shards/v0.1"}, "v0.1"),
+        (statement_v0_2(FILES, "file-blake2b"), "blake2b"),
     ],
 )
 def test_a_mode_that_a_listing_cannot_confirm(signer, policy, payload, cause):
@@ -214,7 +257,14 @@ class TestCertificates:
         return trusting(certificate_roots=root.certificate)
 
     @pytest.mark.parametrize(
-        "purpose", [[CODE_SIGNING], [usage(True)], [CODE_SIGNING, usage(True)]]
+        "purpose",
+        [
+            [CODE_SIGNING],
+            [usage(True)],
+            [CODE_SIGNING, usage(True)],
+            [CODE_SIGNING, usage()],
+            [SERVER_AUTH, usage(True)],
+        ],
     )
     def test_a_chain_to_the_root(self, tmp_path, root, signer, policy, purpose):
         between = EcKey(tmp_path, "between").certified(root, AUTHORITY, CODE_SIGNING)
@@ -242,8 +292,7 @@ class TestCertificates:
         [
             [],
             [usage()],
-            [usage(), CODE_SIGNING],
-            [usage(True), x509.ExtendedKeyUsage([x509.ExtendedKeyUsageOID.SERVER_AUTH])],
+            [usage(), SERVER_AUTH],
         ],
     )
     def test_a_certificate_for_something_else(self, root, signer, policy, purpose):
@@ -254,6 +303,10 @@ class TestCertificates:
     def test_it_must_be_in_force_today(self, root, signer, policy, days):
         signed = signer.certified(root, CODE_SIGNING, days=days).sign(statement(FILES))
         assert refusal(signed, policy).startswith("signature.expired-key")
+
+    def test_the_media_type(self, root, signer, policy):
+        bundle = json.loads(signer.certified(root, CODE_SIGNING).sign(statement(FILES)))
+        assert "mediaType" in refusal(json.dumps(bundle | {"mediaType": "x"}).encode(), policy)
 
     def test_someone_elses_certificate(self, tmp_path, root, signer, policy):
         chain = signer.certified(root, CODE_SIGNING).chain
@@ -325,7 +378,8 @@ class TestTheReferenceToolsBundles:
         proof = bundle["verificationMaterial"]["tlogEntries"][0]["inclusionProof"]
         proof["hashes"][0] = base64.b64encode(bytes(32)).decode()
         policy = Policy(signers=[self.advised(keyless)])
-        assert refusal(json.dumps(bundle).encode(), policy).startswith("signature.invalid")
+        (finding,) = check(json.dumps(bundle).encode(), policy).findings
+        assert finding.rule == "signature.invalid" and "update-trust-root" in finding.advice
 
     def test_without_sigstore(self, keyless, monkeypatch):
         monkeypatch.setitem(sys.modules, "sigstore", None)

@@ -1,7 +1,5 @@
 """Repos with a `model.sig` at each door, and `sign` beside the real model-signing tool."""
 
-import subprocess
-import sys
 from datetime import UTC, datetime
 from hashlib import sha256
 
@@ -21,16 +19,16 @@ from modelvet_hub.api import signing
 from modelvet_hub.model.errors import UsageError
 from modelvet_hub.model.observer import Observer
 from modelvet_hub.trust.key_files import PASSPHRASE_VARIABLE
-from modelvet_hub.trust.manifest import MANIFEST_NAME, SIGNATURE_NAME, Manifest, Pin
-from modelvet_hub.trust.openpgp.signed_manifest import manifest_bytes
+from modelvet_hub.trust.manifest import MANIFEST_NAME, SIGNATURE_NAME, Manifest, Pin, manifest_bytes
 from testkit import models
 from testkit.hub import Blob, Reply
 from testkit.machine import blocked_by, findings, outcomes, words
-from testkit.openssf import EcKey, statement
+from testkit.openssf import AUTHORITY, CODE_SIGNING, EcKey, statement, statement_v0_2, usage
 from testkit.publisher import Publisher, files_in
 
 REPO, WEIGHTS = "acme/model", "model.safetensors"
 FILES = {WEIGHTS: models.safetensors(2 << 20), "config.json": b"{}", "head.pkl": models.CODE_PICKLE}
+OTHER_USAGE = usage(signs_certificates=True)
 CHANGES = {
     "weights": ({WEIGHTS: models.safetensors(2 << 20, seed=1)}, "changed-file"),
     "git-file": ({"config.json": b"[]"}, "changed-file"),
@@ -232,9 +230,14 @@ def test_either_scheme_satisfies_a_requirement(hub, here, gpg, key, keys, signed
 
 
 def model_signing(*arguments):
-    pytest.importorskip("model_signing")
-    command = [sys.executable, "-m", "model_signing", *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, check=False)
+    """Run the reference tool's command line in this process, and return its exit code."""
+    command = pytest.importorskip("model_signing._cli").main
+    return (
+        pytest.importorskip("click.testing")
+        .CliRunner()
+        .invoke(command, list(map(str, arguments)))
+        .exit_code
+    )
 
 
 @pytest.mark.parametrize("curve", [ec.SECP256R1, ec.SECP521R1])
@@ -245,19 +248,46 @@ def test_the_reference_tool_verifies_what_sign_writes(machine, tmp_path, curve):
     done = machine.cli("sign", folder, "--key", signer.secret)
     assert done.returncode == 0 and "Signed 5 files" in done.stdout
     verify = ("verify", "key", folder, "--signature", folder / "model.sig")
-    assert model_signing(*verify, "--public_key", signer.public).returncode == 0
+    assert model_signing(*verify, "--public_key", signer.public) == 0
     if curve is ec.SECP256R1:
         (folder / "config.json").write_text("[]")
-        assert model_signing(*verify, "--public_key", signer.public).returncode == 1
+        assert model_signing(*verify, "--public_key", signer.public) == 1
 
 
 def test_the_gate_verifies_what_the_reference_tool_writes(hub, here, tmp_path, signer, trusting):
     folder = write(tmp_path / "model", FILES | {"logs/a.txt": b"a", "sub/b.txt": b"b"})
     options = ("--signature", folder / "model.sig", "--ignore-paths", folder / "logs")
-    done = model_signing("sign", "key", folder, "--private_key", signer.secret, *options)
-    assert done.returncode == 0, done.stderr
+    assert model_signing("sign", "key", folder, "--private_key", signer.secret, *options) == 0
     hub.add(REPO, files_in(folder) | {"logs/a.txt": b"changed", ".gitattributes": b"x"})
     assert audit(REPO, policy=trusting(require_signature=True)).outcome == "accepted"
+
+
+@pytest.mark.parametrize(
+    ("usages", "valid"),
+    [([usage(True)], True), ([OTHER_USAGE, CODE_SIGNING], True), ([OTHER_USAGE], False)],
+)
+def test_the_gate_and_the_reference_tool_agree_on_a_0_2_certificate(here, tmp_path, usages, valid):
+    root = EcKey(tmp_path, "root").certified(None, AUTHORITY, days=(-100, 100))
+    signer = EcKey(tmp_path, curve=ec.SECP384R1).certified(root, *usages)
+    folder = write(
+        tmp_path / "m", FILES | {"model.sig": signer.sign_as_v0_2(statement_v0_2(FILES))}
+    )
+    options = ("--signature", folder / "model.sig", "--certificate_chain", root.certificate)
+    assert (model_signing("verify", "certificate", folder, *options) == 0) is valid
+    policy = Policy(signers=[{"repos": ["*"], "certificate-roots": root.certificate}])
+    assert blocked(scan(folder, policy=policy)) == (
+        set() if valid else {"signature.invalid"}
+    )
+
+
+def test_paths_that_the_policy_ignores_pass_and_get_the_ordinary_checks(hub, here, signer, signed):
+    hub.add(REPO, signed() | {"notes.txt": b"x", "extra/x.pkl": models.CODE_PICKLE})
+    table = f'[[signers]]\nrepos = ["acme/*"]\npublic-key = "{signer.public}"\n'
+    (here.cwd / "modelvet.toml").write_text(table)
+    assert blocked(audit(f"hf://{REPO}/notes.txt")) == {"signature.unlisted-file"}
+    (here.cwd / "modelvet.toml").write_text(table + 'ignore-paths = ["notes.txt", "extra"]\n')
+    assert audit(f"hf://{REPO}/notes.txt").outcome == "accepted"
+    assert blocked(audit(f"hf://{REPO}/extra/x.pkl")) == {"pickle.code"}
 
 
 class TestSign:

@@ -11,8 +11,7 @@ from pysequoia import Cert, Profile, SignatureMode, Tsk, sign
 from pysequoia.packet import PacketPile
 
 from modelvet_hub.policy.policy import Policy, judge
-from modelvet_hub.trust.manifest import Manifest, Pin
-from modelvet_hub.trust.openpgp.signed_manifest import manifest_bytes
+from modelvet_hub.trust.manifest import Manifest, Pin, manifest_bytes
 from modelvet_hub.trust.openpgp.verify import verify_manifest
 from modelvet_hub.trust.signature_check import combined
 

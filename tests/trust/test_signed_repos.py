@@ -15,8 +15,7 @@ from modelvet_hub import (
     safe_snapshot_download,
     scan,
 )
-from modelvet_hub.trust.manifest import MANIFEST_NAME, SIGNATURE_NAME, Manifest, Pin
-from modelvet_hub.trust.openpgp.signed_manifest import manifest_bytes
+from modelvet_hub.trust.manifest import MANIFEST_NAME, SIGNATURE_NAME, Manifest, Pin, manifest_bytes
 from modelvet_hub.trust.openpgp.verify import MAX_SIGNATURE_BYTES, SIZE_LIMITS
 from testkit import models
 from testkit.hub import Blob

@@ -12,9 +12,9 @@ from modelvet_hub.model.errors import UsageError, describe
 from modelvet_hub.model.wording import quoted
 from modelvet_hub.policy.policy import KEYS_VARIABLE, Policy, keys_folder
 from modelvet_hub.policy.waiver import matches_repo
-from modelvet_hub.trust.extras import require
 from modelvet_hub.trust.key_files import read_trusted
 from modelvet_hub.trust.openpgp.keys import Key, merged_keys, read_certs
+from modelvet_hub.trust.signature_check import require
 
 KEY_SUFFIXES = (".asc", ".gpg", ".pgp", ".pub")
 # special_k is an older tool for signed models. Its folders of keys work here as they are.

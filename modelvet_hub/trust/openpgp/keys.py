@@ -1,4 +1,4 @@
-"""What a public key and each of its subkeys are good for today.
+"""Reads public keys, and tells whether each key and subkey may sign today.
 
 pysequoia judges a key as of the date on a signature, which the signer chooses, and tells only of
 the primary key. The rule here is stricter: the key or subkey must be good now.

@@ -1,4 +1,4 @@
-"""The one way to pysequoia, which does all the OpenPGP cryptography.
+"""Stands in for pysequoia, the library that does all the OpenPGP cryptography.
 
 It is optional, so it is imported when one of its names is first used, as in `sequoia.Cert`.
 """
@@ -6,7 +6,7 @@ It is optional, so it is imported when one of its names is first used, as in `se
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from modelvet_hub.trust.extras import require
+from modelvet_hub.trust.signature_check import require
 
 if TYPE_CHECKING:
     from pysequoia import Cert as Cert

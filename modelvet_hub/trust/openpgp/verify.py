@@ -8,12 +8,16 @@ from datetime import UTC, datetime, timedelta
 from modelvet_hub.model.findings import Finding
 from modelvet_hub.model.wording import quoted, some, visible
 from modelvet_hub.policy.policy import Policy
-from modelvet_hub.trust.manifest import MANIFEST_NAME, SIGNATURE_NAME
+from modelvet_hub.trust.manifest import (
+    MANIFEST_NAME,
+    MAX_MANIFEST_BYTES,
+    SIGNATURE_NAME,
+    parse_manifest,
+)
 from modelvet_hub.trust.openpgp import sequoia
 from modelvet_hub.trust.openpgp.detached import read_signatures
 from modelvet_hub.trust.openpgp.keyring import Keyring, load_keyring
 from modelvet_hub.trust.openpgp.keys import Key, KeyPart, weak_digest
-from modelvet_hub.trust.openpgp.signed_manifest import MAX_MANIFEST_BYTES, parse_manifest
 from modelvet_hub.trust.signature_check import SignatureCheck, refused
 
 MAX_SIGNATURE_BYTES = 256 << 10

@@ -19,10 +19,6 @@ from modelvet_hub.trust.signature_check import BadSignature
 
 # Where Sigstore's authority records the login service that confirmed an identity.
 _ISSUER_EXTENSION = x509.ObjectIdentifier("1.3.6.1.4.1.57264.1.1")
-_SIGNING_PURPOSES = {
-    ExtendedKeyUsageOID.CODE_SIGNING,
-    ExtendedKeyUsageOID.ANY_EXTENDED_KEY_USAGE,
-}
 _MALFORMED = (
     ValueError,
     UnsupportedAlgorithm,
@@ -83,13 +79,11 @@ class Chain:
 
     @property
     def is_for_signing(self) -> bool:
-        """Whether the signer's certificate was issued for this, and not, say, for a web server."""
+        """Whether the certificate has either of the two usages that the reference tool accepts."""
         usage = _extension(self.leaf, x509.KeyUsage)
-        purposes = _extension(self.leaf, x509.ExtendedKeyUsage)
-        if purposes is None:
-            return usage is not None and usage.digital_signature
-        signs_code = not _SIGNING_PURPOSES.isdisjoint(purposes)
-        return signs_code and (usage is None or usage.digital_signature)
+        purposes = _extension(self.leaf, x509.ExtendedKeyUsage) or ()
+        signs_data = usage is not None and usage.digital_signature
+        return signs_data or ExtendedKeyUsageOID.CODE_SIGNING in purposes
 
 
 def load_roots(paths: Sequence[Path]) -> list[x509.Certificate]:

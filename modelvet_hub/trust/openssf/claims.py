@@ -7,11 +7,10 @@ from datetime import UTC, datetime
 
 from modelvet_hub.model.wording import quoted
 from modelvet_hub.policy.signers import Signer
-from modelvet_hub.trust import lazy
 from modelvet_hub.trust.openssf.certificates import Chain, load_roots
 from modelvet_hub.trust.openssf.ec_keys import load_public_key
 from modelvet_hub.trust.openssf.envelope import Envelope, Method
-from modelvet_hub.trust.signature_check import BadSignature
+from modelvet_hub.trust.signature_check import BadSignature, require
 
 _MAX_NAME = 300
 _MISMATCH = "does not match the list of files in it"
@@ -84,7 +83,10 @@ class _CertificateClaim(Claim):
             cause = "a certificate in its chain has expired, or is not yet in force"
             raise BadSignature(cause, "signature.expired-key")
         if not self._chain.is_for_signing:
-            raise BadSignature("its certificate was not issued for signing code")
+            raise BadSignature(
+                "its certificate was not issued for signing, since it has neither the "
+                "digitalSignature nor the codeSigning usage"
+            )
         if not self._chain.public_key().signed(self.envelope):
             raise BadSignature(f"its signature {_MISMATCH}")
         return self._chain.subject or self._chain.identity or "no name", self.envelope.payload
@@ -113,9 +115,10 @@ class _KeylessClaim(Claim):
 
     def prove(self, signer: Signer) -> tuple[str, bytes]:
         assert signer.identity and signer.issuer
-        payload = lazy.keyless.verified_payload(
-            self.envelope.source, signer.identity, signer.issuer
-        )
+        require("sigstore")
+        from modelvet_hub.trust.openssf.keyless import verified_payload
+
+        payload = verified_payload(self.envelope.source, signer.identity, signer.issuer)
         return f"{signer.identity} ({signer.issuer})", payload
 
 

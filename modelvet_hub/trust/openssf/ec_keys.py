@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,7 +13,12 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from modelvet_hub.model.errors import UsageError
 from modelvet_hub.trust.key_files import ask_passphrase, read_trusted
-from modelvet_hub.trust.openssf.envelope import Envelope, envelope_text, signed_bytes
+from modelvet_hub.trust.openssf.envelope import (
+    Envelope,
+    envelope_text,
+    signed_bytes,
+    signed_bytes_v0_2,
+)
 
 # The curves that the format allows, each with the hash that it prescribes.
 _HASHES = {"secp256r1": hashes.SHA256(), "secp384r1": hashes.SHA384(), "secp521r1": hashes.SHA512()}
@@ -43,12 +49,16 @@ class PublicKey:
         return ec.ECDSA(_HASHES[self.key.curve.name])
 
     def signed(self, envelope: Envelope) -> bool:
-        """Tell whether this key made the envelope's signature, over its very payload."""
-        try:
-            self.key.verify(envelope.signature, signed_bytes(envelope.payload), self.algorithm)
-        except InvalidSignature:
-            return False
-        return True
+        """Tell whether this key made the envelope's signature over its payload."""
+        for frame, algorithm in (
+            (signed_bytes, self.algorithm),
+            (signed_bytes_v0_2, self.algorithm),
+            (signed_bytes_v0_2, ec.ECDSA(hashes.SHA256())),  # 0.2 took this hash for any curve
+        ):
+            with suppress(InvalidSignature):
+                self.key.verify(envelope.signature, frame(envelope.payload), algorithm)
+                return True
+        return False
 
 
 @dataclass(frozen=True)

@@ -55,7 +55,11 @@ def read_envelope(data: bytes) -> Envelope:
             "verificationMaterial": dict(material),
             "dsseEnvelope": {"payloadType": kind, "payload": payload, "signatures": [{"sig": sig}]},
         } if kind == PAYLOAD_TYPE:
-            return _with_signer(data, material, _decoded(payload), _decoded(sig))
+            envelope = _with_signer(data, material, _decoded(payload), _decoded(sig))
+            # A keyless bundle may be of an earlier version, and `sigstore` checks its type.
+            if envelope.method is not Method.KEYLESS and bundle.get("mediaType") != _MEDIA_TYPE:
+                raise BadSignature(f"its mediaType is not {_MEDIA_TYPE}")
+            return envelope
     raise BadSignature("it is not a Sigstore bundle with one signature of an in-toto statement")
 
 
@@ -63,6 +67,11 @@ def signed_bytes(payload: bytes) -> bytes:
     """Frame a payload as DSSE does before signing, so that its type is signed along with it."""
     kind = PAYLOAD_TYPE.encode()
     return b"DSSEv1 %d %b %d %b" % (len(kind), kind, len(payload), payload)
+
+
+def signed_bytes_v0_2(payload: bytes) -> bytes:
+    """Frame a payload as model-signing 0.2 did, which by mistake signed the payload's repr."""
+    return f"DSSEV1 {len(PAYLOAD_TYPE)} {PAYLOAD_TYPE} {len(payload)} {payload!r}".encode()
 
 
 def envelope_text(payload: bytes, signature: bytes, key_hint: str) -> str:

@@ -17,6 +17,10 @@ from modelvet_hub.trust.signature_check import BadSignature, Unverifiable
 logging.getLogger("sigstore").addHandler(logging.NullHandler())
 # On first use it copies its trust root into its cache, and a second thread could read half of it.
 _loading = threading.Lock()
+_REFRESH = (
+    "Sigstore changes its keys now and then, so run `sigstore plumbing update-trust-root` and try "
+    "again. If it still fails, do not use these files, and tell the publisher."
+)
 
 
 def verified_payload(data: bytes, identity: str, issuer: str) -> bytes:
@@ -31,7 +35,7 @@ def verified_payload(data: bytes, identity: str, issuer: str) -> bytes:
         return verifier.verify_dsse(Bundle.from_json(data), policy)[1]
     except Exception as error:  # a malformed bundle raises the errors of several libraries
         cause = str(error).strip().partition("\n")[0]
-        raise BadSignature(f"Sigstore's check says {quoted(cause, 200)}") from None
+        raise BadSignature(f"Sigstore's check says {quoted(cause, 200)}", advice=_REFRESH) from None
 
 
 def _offline_verifier() -> Verifier:

@@ -24,6 +24,9 @@ ALWAYS_IGNORED = frozenset(
 )
 _STATEMENT_TYPE = "https://in-toto.io/Statement/v1"
 _PREDICATE_TYPE = "https://model_signing/signature/v1.0"
+_PREDICATE_TYPE_V0_2 = "https://model_signing/Digests/v0.1"  # as model-signing 0.2 wrote it
+_FILE_SHA256 = ("file-sha256", "sha256")
+_ONLY_SHA256 = "and only the sha256 of whole files can be compared with a listing"
 
 
 @dataclass(frozen=True)
@@ -52,8 +55,12 @@ def read_statement(payload: bytes) -> SignedFiles:
         statement = json.loads(payload)
     except (ValueError, RecursionError):
         raise BadSignature("its statement is not JSON") from None
+    if not isinstance(statement, dict) or statement.get("_type") != _STATEMENT_TYPE:
+        raise BadSignature(f"its statement's _type is not {_STATEMENT_TYPE}")
     match statement:
-        case {"predicateType": str(kind)} if kind != _PREDICATE_TYPE:
+        case {"predicateType": kind, "subject": list(subjects)} if kind == _PREDICATE_TYPE_V0_2:
+            return SignedFiles(_pins([_as_resource(subject) for subject in subjects], "."))
+        case {"predicateType": str(kind)} if kind not in (_PREDICATE_TYPE, _PREDICATE_TYPE_V0_2):
             raise Unverifiable(f"Its statement is of the type {quoted(kind)}, which is not read.")
         case {
             "predicateType": str(),
@@ -93,9 +100,19 @@ def _require_whole_file_sha256(serialization: Mapping[str, object]) -> None:
     method, digest = serialization.get("method"), serialization.get("hash_type")
     if (method, digest) != ("files", "sha256"):
         raise Unverifiable(
-            f"It was made by hashing {quoted(str(method))} with {quoted(str(digest))}, and only "
-            "the sha256 of whole files can be compared with a listing."
+            f"It was made by hashing {quoted(str(method))} with {quoted(str(digest))}, "
+            f"{_ONLY_SHA256}."
         )
+
+
+def _as_resource(subject: object) -> object:
+    """Rewrite a file's entry from model-signing 0.2, which listed the files as subjects."""
+    match subject:
+        case {"annotations": {"actual_hash_algorithm": str(used)}} if used not in _FILE_SHA256:
+            raise Unverifiable(f"It was made with {quoted(used)}, {_ONLY_SHA256}.")
+        case {"name": name, "digest": {"sha256": digest}}:
+            return {"name": name, "algorithm": "sha256", "digest": digest}
+    return None
 
 
 def _pins(resources: list[object], subject: str) -> dict[str, Pin]:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import json
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from modelvet_hub.model.attestation import SIGNATURE_RULES, Attestation
@@ -17,11 +18,16 @@ from modelvet_hub.model.findings import Finding
 from modelvet_hub.model.wording import quoted
 from modelvet_hub.policy.policy import Policy
 from modelvet_hub.policy.signers import Signer
-from modelvet_hub.trust import lazy
 from modelvet_hub.trust.openssf import MODEL_SIG
 from modelvet_hub.trust.openssf.envelope import MAX_MODEL_SIG_BYTES, read_envelope
 from modelvet_hub.trust.openssf.statement import read_statement
-from modelvet_hub.trust.signature_check import BadSignature, SignatureCheck, Unverifiable, refused
+from modelvet_hub.trust.signature_check import (
+    BadSignature,
+    SignatureCheck,
+    Unverifiable,
+    refused,
+    require,
+)
 
 if TYPE_CHECKING:
     from modelvet_hub.trust.openssf.claims import Claim
@@ -40,7 +46,10 @@ def check_signers(policy: Policy) -> None:
     for signer in signers_for(policy, None):
         if signer.identity is None:
             with suppress(Unverifiable):  # a missing extra is reported for the repo that needs it
-                lazy.claims.check_files(signer)
+                require("cryptography")
+                from modelvet_hub.trust.openssf.claims import check_files
+
+                check_files(signer)
 
 
 def check_model_sig(
@@ -51,15 +60,16 @@ def check_model_sig(
     expected = bool(signers) and repo is not None
     try:
         claim = _read_claim(size, read)
-        signer = next((signer for signer in signers if claim.points_to(signer)), None)
-        if signer is None:
-            return _from_a_stranger(claim, repo, policy, expected)
+        matching = [signer for signer in signers if claim.points_to(signer)]
+        if not matching:
+            return _from_unknown_signer(claim, repo, policy, expected)
         expected = True
-        return SignatureCheck(_attestation(*claim.prove(signer)))
+        ignored = {path for signer in matching for path in signer.ignore_paths}
+        return SignatureCheck(_attestation(*claim.prove(matching[0]), ignored))
     except BadSignature as fault:
         message = f"{MODEL_SIG} does not hold: {fault}."
         if expected:
-            return refused(fault.rule, message)
+            return refused(fault.rule, message, fault.advice)
         return _noted(message, Finding(fault.rule, message))
     except Unverifiable as limit:
         message = f"{MODEL_SIG} could not be checked. {limit}"
@@ -72,12 +82,16 @@ def check_model_sig(
 def _read_claim(size: int, read: Callable[[], bytes]) -> Claim:
     if size > MAX_MODEL_SIG_BYTES:
         raise BadSignature(f"it is {size:,} bytes long, over the limit of {MAX_MODEL_SIG_BYTES:,}")
-    return lazy.claims.claim_of(read_envelope(read()))
+    require("cryptography")
+    from modelvet_hub.trust.openssf.claims import claim_of
+
+    return claim_of(read_envelope(read()))
 
 
-def _attestation(signer: str, payload: bytes) -> Attestation:
-    """The statement is parsed only now that a trusted signer is known to have signed it."""
+def _attestation(signer: str, payload: bytes, ignored: set[str]) -> Attestation:
+    """Parse a verified statement. `ignored` adds the policy's paths to the statement's own."""
     files = read_statement(payload)
+    files = replace(files, ignored=files.ignored | ignored)
     return Attestation(
         MODEL_SIG,
         SIGNATURE_RULES,
@@ -88,7 +102,7 @@ def _attestation(signer: str, payload: bytes) -> Attestation:
     )
 
 
-def _from_a_stranger(
+def _from_unknown_signer(
     claim: Claim, repo: str | None, policy: Policy, expected: bool
 ) -> SignatureCheck:
     """Report a signature that none of the repo's signers made. It refuses only if `expected`."""
