@@ -14,12 +14,13 @@ from pathlib import Path
 
 from modelvet_hub import gate
 from modelvet_hub.api.context import offline_context
+from modelvet_hub.formats.table import CODE_FORMATS
 from modelvet_hub.model.address import parse_address
 from modelvet_hub.model.errors import CouldNotCheck, UsageError
 from modelvet_hub.model.findings import Severity
 from modelvet_hub.model.listing import Listing, path_fault
 from modelvet_hub.model.observer import NoticesOnly, Observer
-from modelvet_hub.model.reports import CODE_FORMATS, Outcome
+from modelvet_hub.model.reports import Outcome
 from modelvet_hub.model.selection import Selection
 from modelvet_hub.model.wording import quoted
 from modelvet_hub.origins.folder import FolderOrigin

@@ -1,6 +1,7 @@
 """Whether llama.cpp will load a model. tests/oracle compares these warnings with a real one."""
 
 import json
+import struct
 import tarfile
 from dataclasses import replace
 
@@ -9,6 +10,7 @@ from gguf import GGUFValueType
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from modelvet_core._ggml import TENSOR_TYPES
 from modelvet_hub.formats.budget import Budget, OverBudget
 from modelvet_hub.formats.gguf.loading import header, load_rules
 from modelvet_hub.formats.gguf.loading.formulas import Variables, formula
@@ -150,6 +152,19 @@ def test_a_name_newer_than_the_table_is_not_said_to_fail(keys, loads, hub, machi
     assert answer == loads
     assert f"is unknown to build {load_table()['build']}" in messages[0]
     assert "will not load" not in messages[0]
+
+
+@pytest.mark.parametrize(("number", "name"), [(41, None), (42, "Q2_0"), (43, "F8_E4M3")])
+def test_a_tensor_type_newer_than_the_table(number, name, hub, machine, files_of):
+    """Only the last tensor has the type, so the model is not named after it."""
+    last, kind = "blk.3.attn_k.scale", TENSOR_TYPES[number]  # it may have any shape
+    data = files_of(LLAMA.with_tensors({last: (32, 128)}))["model.gguf"]
+    at = data.index(last.encode()) + len(last) + 4 + 2 * 8  # past the rank and two dimensions
+    size = 32 * 128 // kind.block_elements * kind.block_bytes
+    data = data[:at] + struct.pack("<I", number) + data[at + 4 : len(data) - 32 * 128 * 4 + size]
+    answer, messages = shown(hub, machine, {"model.gguf": data})
+    assert (answer, len(messages)) == (("unknown", 1) if name else ("yes", 0))
+    assert all(f"tensor type, '{name}', is unknown to build" in it for it in messages)
 
 
 def test_a_list_for_each_of_many_layers_is_read_whole(files_of):

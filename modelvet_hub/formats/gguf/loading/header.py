@@ -80,7 +80,7 @@ class HeaderRecorder:
         if len(self._shape_of) <= MAX_TENSORS:
             self._shape_of.append(self._numbers.setdefault(shape, len(self._numbers)))
 
-    def facts(self, metadata: Mapping[str, Entry], types: Sequence[str] = ()) -> dict[str, Any]:
+    def facts(self, metadata: Mapping[str, Entry], types: Sequence[str]) -> dict[str, Any]:
         """Return what was recorded, with the keys and tensor types, as `Inspection.facts`."""
         wanted = (f"{name_in(metadata, ARCHITECTURE)}.", *_OTHER_KEYS)
         entries = [
