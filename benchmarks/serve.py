@@ -67,7 +67,7 @@ def peak_mib(pid: int) -> float:
 
 def warm(hub: Hub, folder: Path, size: int) -> Iterator[Row]:
     hub.redirects = False
-    with Served(folder / "warm", hub.endpoint) as server:
+    with Served(folder / "warm", hub.endpoint, child=True) as server:
         fetch(server.endpoint, size)
         os.sync()
         yield ratio(
@@ -84,7 +84,7 @@ def warm(hub: Hub, folder: Path, size: int) -> Iterator[Row]:
 def cold(hub: Hub, folder: Path, size: int) -> Iterator[Row]:
     def served() -> float:
         os.sync()
-        with Served(folder / "cold", hub.endpoint) as server:
+        with Served(folder / "cold", hub.endpoint, child=True) as server:
             seconds = fetch_in_child(server.endpoint, size)
         shutil.rmtree(folder / "cold")
         return seconds
@@ -111,7 +111,7 @@ def cpu(hub: Hub, folder: Path, size: int) -> Iterator[Row]:
     command += ["--hf-scheme", "http", "--hf-netloc", upstream, "--hf-lfs-netloc", upstream]
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     with (
-        Served(home, hub.endpoint) as server,
+        Served(home, hub.endpoint, child=True) as server,
         subprocess.Popen(command, cwd=home, env=machine.env | {"HOME": str(home)}, **quiet) as olah,
     ):
         try:
@@ -153,7 +153,7 @@ async def failures_in_crowd(endpoint: str, checksum: int) -> int:
 def crowd(_: Hub, folder: Path, __: int) -> Iterator[Row]:
     file = weights(folder, 64 * MIB)[NAME]
     checksum = zlib.crc32(file.read_bytes())
-    with Hub() as hub, Served(folder / "crowd", hub.endpoint) as server:
+    with Hub() as hub, Served(folder / "crowd", hub.endpoint, child=True) as server:
         hub.add("org/m", {NAME: file})
         for state in ("cold", "warm"):
             started = time.perf_counter()

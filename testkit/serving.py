@@ -1,20 +1,25 @@
 """Running `modelvet-hub serve` for a test, and talking to it as a plain HTTP client."""
 
 import http.client
+import io
 import json
 import os
 import re
 import socket
+import ssl
 import subprocess
 import sys
 import threading
 import time
-from contextlib import closing
-from dataclasses import dataclass
+from contextlib import ExitStack, chdir, closing, redirect_stderr, redirect_stdout, suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from http.client import HTTPConnection, HTTPSConnection
 from pathlib import Path
+from unittest import mock
 from urllib.parse import urlsplit
 
-from testkit.machine import Machine
+from testkit.machine import Machine, environment, words
 
 MIB = 1 << 20
 # The real command, with some of its limits changed first so that a test need not wait for them.
@@ -47,14 +52,15 @@ class Answer:
 class Endpoint:
     """A client that follows no redirect and tries nothing twice."""
 
-    def __init__(self, endpoint: str):
-        self.endpoint = endpoint
+    def __init__(self, endpoint: str, tls: ssl.SSLContext | None = None):
+        self.endpoint, self.tls = endpoint, tls
         self.port, self.prefix = urlsplit(endpoint).port, urlsplit(endpoint).path
 
     def open(self, path, method="GET", token=None, headers=None, body=None, timeout=60):
         """Send a request, and return the reply with its body still unread."""
         headers = dict(headers or {}) | ({"Authorization": f"Bearer {token}"} if token else {})
-        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=timeout)
+        connect = partial(HTTPSConnection, context=self.tls) if self.tls else HTTPConnection
+        connection = connect("127.0.0.1", self.port, timeout=timeout)
         connection.request(method, self.prefix + path, body, {"Connection": "close", **headers})
         return connection.getresponse()
 
@@ -80,39 +86,88 @@ class Endpoint:
         return float(re.search(rf"(?m)^{re.escape(name)} (\S+)$", text)[1])
 
 
-class Served(Endpoint):
-    """The server in a child process, on a machine of its own, with its log in a file."""
+class NotStarted(Exception):
+    """The command ended before it listened."""
 
-    def __init__(self, root: Path, upstream: str, *arguments, limits=None, env=None, **options):
+
+class Served(Endpoint):
+    """The real command on a machine of its own, with its log in a file.
+
+    It runs in a thread of this process, where `limits` hold for every server until it stops. For
+    a signal, a limit on the process or a policy that is searched for again later, pass `child`:
+    then it has a `process`, and other options go to `subprocess.Popen`.
+    """
+
+    def __init__(
+        self, root: Path, upstream: str, *arguments, limits=None, env=None, child=False, **options
+    ):
         self.machine = Machine(root, upstream)
         self.cache = self.machine.home / "modelvet-serve"
         self.log_file = root / f"{os.urandom(4).hex()}.log"
-        start = ["-c", _WITH_LIMITS, json.dumps(limits)] if limits else ["-m", "modelvet_hub"]
-
-        with self.log_file.open("w") as log:
-            self.process = subprocess.Popen(
-                [sys.executable, *start, "serve", "--port", "0", *map(str, arguments)],
-                env=self.machine.env | (env or {}),
-                cwd=self.machine.cwd,
-                stdout=subprocess.PIPE,
-                stderr=log,
-                encoding="utf-8",
-                **options,
+        command = ["serve", "--port", "0", *map(str, arguments)]
+        start = self._start_child if child or options else self._start_here
+        with ExitStack() as stack:
+            log = stack.enter_context(self.log_file.open("w", buffering=1))
+            self.output = start(
+                stack, command, self.machine.env | (env or {}), limits, log, options
             )
-        line = self.process.stdout.readline()
-        assert line.startswith("export HF_ENDPOINT="), self.log_file.read_text()
+            line = self.output.readline()
+            if not line.startswith("export HF_ENDPOINT="):
+                code = self.process.wait() if child or options else self._exit_code
+                raise NotStarted(f"Exit code {code}: {words(self.log_file.read_text())}")
+            self.stop = stack.pop_all().close
         super().__init__(line.strip().partition("=")[2])
+
+    def _start_child(self, stack, command, env, limits, log, options):
+        start = ["-c", _WITH_LIMITS, json.dumps(limits)] if limits else ["-m", "modelvet_hub"]
+        self.process = subprocess.Popen(
+            [sys.executable, *start, *command],
+            env=env,
+            cwd=self.machine.cwd,
+            stdout=subprocess.PIPE,
+            stderr=log,
+            encoding="utf-8",
+            **options,
+        )
+        stack.enter_context(self.process)
+        stack.callback(self.process.terminate)  # unlike a kill, it lets coverage write its data
+        return self.process.stdout
+
+    def _start_here(self, stack, command, env, limits, log, _):
+        from modelvet_hub.cli.app import run_command
+        from modelvet_hub.serve import server
+
+        def run_in_background(options, announce):
+            def write(line):
+                with suppress(ValueError):  # a download's thread may outlive the server
+                    log.write(f"{line}\n")
+
+            seconds = (limits or {}).get("STOP_SECONDS", 0.1)
+            options = replace(options, log=write, stop_seconds=seconds)
+            announce(stack.enter_context(server.in_background(options)))
+
+        stack.enter_context(mock.patch("modelvet_hub.hub.retries.FIRST_BACKOFF_SECONDS", 0.01))
+        if limits:
+            stack.enter_context(mock.patch.multiple(server.limits, **limits))
+        with (
+            environment(env),
+            chdir(self.machine.cwd),
+            mock.patch.object(server, "run_until_stopped", run_in_background),
+            redirect_stdout(io.StringIO()) as output,
+            redirect_stderr(log),
+        ):
+            self._exit_code = run_command(command)
+        return io.StringIO(output.getvalue())
 
     def __enter__(self):
         return self
 
     def __exit__(self, *_):
-        self.process.terminate()  # unlike a kill, it lets coverage write its data
-        self.process.communicate()
+        self.stop()
 
     def log(self, **matching) -> list[dict]:
         """The log's lines with these values. Each line of the log must be JSON."""
-        lines = map(json.loads, self.log_file.read_text().splitlines())
+        lines = map(json.loads, self.log_file.read_text().split("\n")[:-1])
         return [line for line in lines if matching.items() <= line.items()]
 
     def blobs(self) -> list[str]:

@@ -1,15 +1,20 @@
 """`modelvet-hub serve`: the gate as a Hub endpoint, for any client."""
 
 import sys
-from typing import Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from modelvet_hub.cli import options
 
+if TYPE_CHECKING:
+    from modelvet_hub.serve.server import Running
+
 EXAMPLES = """
 modelvet-hub serve
 modelvet-hub serve --host 0.0.0.0 --cache-dir /srv/models --max-cache 500GB
+modelvet-hub serve --host 0.0.0.0 --tls-cert cert.pem --tls-key key.pem --allow-uploads
 modelvet-hub serve --policy modelvet.toml --locked
 """
 
@@ -17,9 +22,29 @@ modelvet-hub serve --policy modelvet.toml --locked
 def serve(
     host: Annotated[str, Option(metavar="H", help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65535, metavar="N", help="0 picks a free one.")] = 8765,
+    allow_host: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="Also answer to this host name, such as a proxy's."),
+    ] = None,
+    tls_cert: Annotated[
+        Path | None, Option(metavar="FILE", help="Serve HTTPS with this PEM certificate chain.")
+    ] = None,
+    tls_key: Annotated[
+        Path | None, Option(metavar="FILE", help="The certificate's private key.")
+    ] = None,
+    cors_origin: Annotated[
+        list[str] | None,
+        Option(metavar="ORIGIN", help="Let the web pages of this origin use the server."),
+    ] = None,
     upstream: Annotated[
         str | None, Option(metavar="URL", help="Default: HF_ENDPOINT, or else the Hub.")
     ] = None,
+    offline: Annotated[
+        bool, Option("--offline", help="Serve what is in the cache, and never ask upstream.")
+    ] = False,
+    allow_uploads: Annotated[
+        bool, Option("--allow-uploads", help="Pass clients' uploads on to the Hub.")
+    ] = False,
     cache_dir: Annotated[
         str | None, Option(metavar="DIR", help="Default: modelvet-serve in HF_HOME.")
     ] = None,
@@ -28,7 +53,7 @@ def serve(
     ] = None,
     lend_token: Annotated[
         bool,
-        Option("--lend-token", help="Use this user's token for every client that sends none."),
+        Option("--lend-token", help="Download with this user's token for clients that send none."),
     ] = False,
     locked: options.Locked = False,
     lockfile: options.Lockfile = None,
@@ -38,34 +63,40 @@ def serve(
     trusted_keys: options.TrustedKeys = None,
     require_signature: options.RequireSignature = False,
 ) -> None:
-    """Answer the Hub's read routes through the gate. Point HF_ENDPOINT at it."""
-    from modelvet_hub.api.policy_flags import PolicyFlags, bound_lock
+    """Stand in for the Hub, and check every download. Point HF_ENDPOINT at it."""
+    from modelvet_hub.api.policy_flags import PolicyFlags
     from modelvet_hub.cli import terminal
     from modelvet_hub.hub.settings import hub_settings
     from modelvet_hub.policy import fields
+    from modelvet_hub.serve.listener import tls_context
+    from modelvet_hub.serve.reloading import PolicyFiles
     from modelvet_hub.serve.server import ServerOptions, run_until_stopped, server_cache
 
-    settings = hub_settings(token=lend_token and None, endpoint=upstream)
-    flags = PolicyFlags(
-        policy, allow or (), strict, trusted_keys, require_signature, locked, lockfile
+    settings = hub_settings(token=lend_token and None, endpoint=upstream, offline=offline)
+    files = PolicyFiles(
+        PolicyFlags(policy, allow or (), strict, trusted_keys, require_signature, locked, lockfile)
     )
     with terminal.TerminalObserver(quiet=False) as observer:
-        settled = flags.settle(observer)
+        in_force = files.read(observer)
     server_options = ServerOptions(
         settings=settings,
-        policy=settled,
-        lock=bound_lock(settled),
+        in_force=in_force,
+        policy_files=files,
         cache_root=server_cache(cache_dir),
         host=host,
         port=port,
+        allowed_hosts=allow_host or (),
+        cors_origins=cors_origin or (),
+        tls=tls_context(tls_cert, tls_key),
+        allow_uploads=allow_uploads,
         max_cache=None if max_cache is None else fields.byte_count(max_cache, "--max-cache"),
         log=_log,
     )
     run_until_stopped(server_options, _announce)
 
 
-def _announce(endpoint: str) -> None:
-    print(f"export HF_ENDPOINT={endpoint}", flush=True)
+def _announce(running: "Running") -> None:
+    print(f"export HF_ENDPOINT={running.endpoint}", flush=True)
 
 
 def _log(line: str) -> None:

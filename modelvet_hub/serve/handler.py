@@ -1,46 +1,47 @@
-"""From a request to its reply: the route, the client's access, the answer and the log line."""
+"""From a request to its reply: the host name, the route, the answer and the log line."""
 
 from __future__ import annotations
 
 import asyncio
 import hmac
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 
 from aiohttp import web
-from aiohttp.http import HttpProcessingError
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from modelvet_hub.model.reports import RepoReport
 from modelvet_hub.serve import limits
 from modelvet_hub.serve.access import Access, Visit
 from modelvet_hub.serve.deliveries import Deliveries
-from modelvet_hub.serve.exchange import Exchange
+from modelvet_hub.serve.exchange import Exchange, read_body
 from modelvet_hub.serve.files import FileReplies
+from modelvet_hub.serve.hosts import Cors, Hosts, own_address
 from modelvet_hub.serve.listings import ListingReplies
 from modelvet_hub.serve.ollama import OllamaReplies
 from modelvet_hub.serve.refusals import BadRequest, Refused, failure_of
-from modelvet_hub.serve.routes import Route, RouteKind, parse_route
+from modelvet_hub.serve.relay import Relay
+from modelvet_hub.serve.routes import RelayRoute, Route, RouteKind, parse_route
 from modelvet_hub.serve.telemetry import Decision, LogLine, Telemetry
+from modelvet_hub.serve.xet import Tickets, XetReplies, client_authorization
 
-_NO_ROUTE = "modelvet-hub answers only the Hub's routes for reading a repo."
+_NO_ROUTE = (
+    "modelvet-hub does not answer this route. It answers those for downloading, logging in and "
+    "searching, and with --allow-uploads those for uploading."
+)
 
 
-class Handler:
-    """With a `secret`, every path must begin with it."""
+class GatedReplies:
+    """Answers the routes that go through the gate, under one policy.
 
-    def __init__(
-        self,
-        access: Access,
-        deliveries: Deliveries,
-        telemetry: Telemetry,
-        secret: str,
-        on_refusal: Callable[[RepoReport], None],
-    ) -> None:
-        self._access, self._telemetry, self._on_refusal = access, telemetry, on_refusal
-        self._prefix = f"/{secret}/" if secret else "/"
+    Every verdict that the server remembers is held in here, so a new policy gets a new one.
+    """
+
+    def __init__(self, access: Access, deliveries: Deliveries, tickets: Tickets) -> None:
+        self.access, self._tickets = access, tickets
         files, listings = FileReplies(access, deliveries), ListingReplies(access)
-        ollama = OllamaReplies(access, files)
+        ollama, xet = OllamaReplies(access, files), XetReplies(access, deliveries, tickets)
         self._answers = {
             RouteKind.FILE: files.resolve,
             RouteKind.INFO: listings.info,
@@ -50,62 +51,104 @@ class Handler:
             RouteKind.AUTH_CHECK: self._auth_check,
             RouteKind.MANIFEST: ollama.manifest,
             RouteKind.BLOB: ollama.blob,
+            RouteKind.XET_TOKEN: xet.token,
+            RouteKind.RECONSTRUCTION: xet.reconstruction,
+            RouteKind.XORB: xet.xorb,
         }
+
+    async def answer(self, exchange: Exchange) -> web.StreamResponse:
+        route, request, line = exchange.route, exchange.request, exchange.line
+        if route.kind is RouteKind.XORB:
+            line.authorization = self._tickets.authorization(request, route.address)
+        line.authorization = client_authorization(line.authorization)
+        visit = await self.access.visit(route.address, {"Authorization": line.authorization})
+        line.commit = visit.commit
+        return await self._answers[route.kind](exchange, visit)
+
+    async def _auth_check(self, exchange: Exchange, visit: Visit) -> web.StreamResponse:
+        await self.access.require_repo(visit)
+        return web.Response(text="OK")
+
+
+@dataclass(kw_only=True)
+class Handler:
+    gated: GatedReplies  # replaced when the policy changes
+    relay: Relay
+    hosts: Hosts
+    cors: Cors
+    telemetry: Telemetry
+    secret: str  # if set, every path must begin with it
+    on_refusal: Callable[[RepoReport], None]
 
     async def __call__(self, request: web.BaseRequest) -> web.StreamResponse:
         path = self._without_secret(request.raw_path.partition("?")[0])
-        if request.method in ("GET", "HEAD"):
-            if path == "/healthz":
-                return web.json_response({"status": "ok"})
-            if path == "/metrics":
-                headers = {"Content-Type": CONTENT_TYPE_LATEST}
-                return web.Response(body=self._telemetry.metrics(), headers=headers)
-        line = LogLine(request.remote, request.headers.get("X-Forwarded-For"), request.method)
+        line, cors_headers = LogLine.of(request, path), self.cors.headers(request)
+        is_logged = True
         try:
-            response = await self._answer(request, path, line)
+            self.hosts.check(request)
+            response = self._about_the_server(request, path)
+            is_logged = response is None
+            if response is None:
+                response = await self._answer(request, path, line, cors_headers)
+            line.status = response.status
         except ConnectionError:
             response = _break_off(request)
         except Exception as error:
             response = self._fail(request, error, line)
-        else:
-            line.status = response.status
-            line.decision = Decision.WAITING if response.status == 307 else Decision.SERVED
         finally:
-            self._telemetry.request(line)
+            if is_logged:
+                self.telemetry.request(line)
+        if not response.prepared:
+            response.headers.update(cors_headers)
         return response
 
     def _without_secret(self, path: str) -> str:
         """Return the path from the slash after the secret, or nothing if the secret is wrong."""
-        given = path[: len(self._prefix)].encode(errors="replace")
-        is_right = hmac.compare_digest(given, self._prefix.encode())
-        return path[len(self._prefix) - 1 :] if is_right else ""
+        prefix = f"/{self.secret}/" if self.secret else "/"
+        is_right = hmac.compare_digest(
+            path[: len(prefix)].encode(errors="replace"), prefix.encode()
+        )
+        return path[len(prefix) - 1 :] if is_right else ""
+
+    def _about_the_server(self, request: web.BaseRequest, path: str) -> web.StreamResponse | None:
+        """Answer a health check, a request for the metrics or a browser's CORS preflight."""
+        match request.method, path:
+            case "GET" | "HEAD", "/healthz":
+                return web.json_response({"status": "ok"})
+            case "GET" | "HEAD", "/metrics":
+                headers = {"Content-Type": CONTENT_TYPE_LATEST}
+                return web.Response(body=self.telemetry.metrics(), headers=headers)
+            case "OPTIONS", _ if "Origin" in request.headers:
+                return self.cors.preflight(request)
+        return None
 
     async def _answer(
-        self, request: web.BaseRequest, path: str, line: LogLine
+        self, request: web.BaseRequest, path: str, line: LogLine, cors_headers: Mapping[str, str]
     ) -> web.StreamResponse:
         route = _read_route(request, path)
-        line.route, line.repo = route.kind, route.address.name
-        body = await _read_body(request)
+        line.route = route.kind
+        if isinstance(route, RelayRoute):
+            relayed = await self.relay.answer(request, route, own_address(request, self.secret))
+            line.decision = Decision.RELAYED
+            return relayed
+        line.repo = route.address.name
+        body = await read_body(request)
         is_hasty = "hf_hub/" in request.headers.get("User-Agent", "")
         patience = asyncio.timeout(
             limits.SHORT_PATIENCE_SECONDS if is_hasty else limits.PATIENCE_SECONDS
         )
+        exchange = Exchange(request, body, route, line, patience, cors_headers, self.secret)
         try:
             async with patience:
-                visit = await self._access.visit(route.address, request.headers)
-                line.commit = visit.commit
-                exchange = Exchange(request, body, route, line, patience)
-                return await self._answers[route.kind](exchange, visit)
+                response = await self.gated.answer(exchange)
         except TimeoutError:
             if not patience.expired():
                 raise
-        # The work goes on. A redirect to the same address restarts the client's clock, and every
-        # client follows one, which is not so of "102 Processing".
-        return web.Response(status=307, headers={"Location": request.raw_path})
-
-    async def _auth_check(self, exchange: Exchange, visit: Visit) -> web.StreamResponse:
-        await self._access.require_repo(visit)
-        return web.Response(text="OK")
+            # The work goes on. A redirect to the same address restarts the client's clock, and
+            # every client follows one, which is not so of "102 Processing".
+            response = web.Response(status=307, headers={"Location": request.raw_path})
+        line.decision = Decision.WAITING if response.status == 307 else Decision.SERVED
+        return response
 
     def _fail(
         self, request: web.BaseRequest, error: Exception, line: LogLine
@@ -113,11 +156,10 @@ class Handler:
         failure = failure_of(error)
         line.decision, line.reason = failure.decision, failure.message
         if isinstance(error, Refused):
-            line.findings.clear()
-            line.add_findings(error.report)
-            self._on_refusal(error.report)
+            line.refused(error.report)
+            self.on_refusal(error.report)
         if failure.status == 500:
-            self._telemetry.event("fault", traceback=traceback.format_tb(error.__traceback__))
+            self.telemetry.event("fault", traceback=traceback.format_tb(error.__traceback__))
         if line.status:
             return _break_off(request)
         line.status = failure.status
@@ -127,32 +169,14 @@ class Handler:
         return response
 
 
-def _read_route(request: web.BaseRequest, path: str) -> Route:
-    route = parse_route(path)
+def _read_route(request: web.BaseRequest, path: str) -> Route | RelayRoute:
+    route = parse_route(request.method, path)
     methods = route.methods if route else ("GET", "HEAD")
     if request.method not in methods:
         raise BadRequest(405, _NO_ROUTE, {"Allow": ", ".join(methods)})
     if not route:
         raise BadRequest(404, _NO_ROUTE)
     return route
-
-
-async def _read_body(request: web.BaseRequest) -> bytes:
-    too_long = BadRequest(413, f"A request's body may have {limits.MAX_BODY_BYTES:,} bytes.")
-    if (request.content_length or 0) > limits.MAX_BODY_BYTES:
-        raise too_long
-    body = bytearray()
-    try:
-        async with asyncio.timeout(limits.IDLE_SECONDS):
-            async for chunk in request.content.iter_any():
-                body += chunk
-                if len(body) > limits.MAX_BODY_BYTES:
-                    raise too_long
-    except TimeoutError:
-        raise BadRequest(408, "The request's body did not arrive in time.") from None
-    except (web.RequestPayloadError, HttpProcessingError):
-        raise BadRequest(400, "The request's body is malformed.") from None
-    return bytes(body)
 
 
 def _break_off(request: web.BaseRequest) -> web.StreamResponse:

@@ -6,14 +6,11 @@ its own cache, so files only pass through a scratch folder here.
 
 from __future__ import annotations
 
-import asyncio
 import secrets
 import shutil
 import tempfile
-import threading
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -22,7 +19,8 @@ from filelock import FileLock
 from modelvet_hub.hub.settings import HubSettings
 from modelvet_hub.model.reports import RepoReport
 from modelvet_hub.policy.policy import Policy
-from modelvet_hub.serve.server import ServerOptions, serving
+from modelvet_hub.serve.reloading import InForce
+from modelvet_hub.serve.server import ServerOptions, in_background
 from modelvet_hub.store.cache import cache_root
 from modelvet_hub.trust.lockfile import Lock
 
@@ -46,8 +44,8 @@ def private_gate(
     with _scratch_folder() as folder:
         options = ServerOptions(
             settings=settings,
-            policy=policy,
-            lock=lock,
+            in_force=InForce(policy, lock),
+            allow_uploads=True,
             cache_root=folder,
             max_cache=0,
             keep_seconds=_KEEP_SECONDS,
@@ -55,28 +53,8 @@ def private_gate(
             stop_seconds=0.1,
             on_refusal=on_refusal,
         )
-        endpoint: Future[str] = Future()
-        stop: Future[None] = Future()
-        thread = threading.Thread(
-            target=lambda: asyncio.run(_serve(options, endpoint, stop)), daemon=True
-        )
-        thread.start()
-        try:
-            yield endpoint.result()
-        finally:
-            stop.set_result(None)
-            thread.join()
-
-
-async def _serve(options: ServerOptions, endpoint: Future[str], stop: Future[None]) -> None:
-    try:
-        async with serving(options) as address:
-            endpoint.set_result(address)
-            await asyncio.wrap_future(stop)
-    except Exception as error:
-        if endpoint.done():
-            raise
-        endpoint.set_exception(error)
+        with in_background(options) as running:
+            yield running.endpoint
 
 
 @contextmanager

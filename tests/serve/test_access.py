@@ -127,7 +127,7 @@ def test_a_denial_of_the_first_clients_token_is_not_passed_to_the_next(hub, serv
     server, valve = serve(), Valve(hub, 0)
     with socket.create_connection(("127.0.0.1", server.port)) as first:
         request = (
-            f"GET /org/m/resolve/main/{NAME} HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {{}}"
+            f"GET /org/m/resolve/main/{NAME} HTTP/1.1\r\nHost: [::1]\r\nAuthorization: Bearer {{}}"
         )
         first.sendall(f"{request.format('revoked')}\r\n\r\n".encode())
         eventually(lambda: any(r.kind == "cdn" for r in hub.log))

@@ -22,8 +22,9 @@ pytestmark = pytest.mark.skipif(not NGINX, reason="needs nginx")
 
 
 @pytest.fixture
-def replicas(serve):
-    return serve(), serve()
+def replicas(serve, request):
+    child = getattr(request, "param", False)
+    return tuple(serve("--allow-uploads", child=child) for _ in range(2))
 
 
 @pytest.fixture
@@ -46,6 +47,7 @@ def front(replicas, tmp_path):
             nginx.kill()
 
 
+@pytest.mark.parametrize("replicas", [True], ids=["children"], indirect=True)
 def test_one_replica_is_killed_in_mid_download(hub, replicas, front, tmp_path):
     hub.add("org/m", {NAME: LARGE, "bad.pkl": models.CODE_PICKLE}, revision="refs/pr/1")
     path = f"/org/m/resolve/refs%2Fpr%2F1/{NAME}"

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 import pytest
 
 from testkit import models
-from testkit.serving import MIB, Valve, eventually, free_port, read_rest
+from testkit.serving import MIB, NotStarted, Valve, eventually, free_port, read_rest
 
 NAME = "model.safetensors"
 PATH = f"/org/m/resolve/main/{NAME}"
@@ -57,7 +57,7 @@ def test_requests_that_are_too_large_or_too_slow(serve):
     assert server.ask("/healthz", headers={"X": "x" * 9000}).status == 400
     assert server.ask("/healthz", headers={f"X{n}": "x" for n in range(70)}).status == 400
     assert server.ask("/" + "x" * 9000).status == 400
-    post = b"POST /api/models/org/m/paths-info/main HTTP/1.1\r\nHost: x\r\n"
+    post = b"POST /api/models/org/m/paths-info/main HTTP/1.1\r\nHost: localhost\r\n"
     for sent, answer in (
         (b"", b""),
         (b"GET /healthz HTTP/1.1\r\nHost:", b""),
@@ -105,7 +105,7 @@ def test_eviction_spares_a_file_that_another_replica_is_sending(hub, serve):
 @pytest.mark.parametrize("how", ["terminate", "kill"])
 def test_a_stop_or_a_kill_publishes_nothing_and_the_next_run_resumes(hub, serve, how):
     hub.add("org/m", {NAME: LARGE})
-    valve, server = Valve(hub, 20 * MIB), serve(limits={"STOP_SECONDS": 0.2})
+    valve, server = Valve(hub, 20 * MIB), serve(limits={"STOP_SECONDS": 0.2}, child=True)
     reply = server.open(PATH)
     head = reply.read(19 * MIB)
     getattr(server.process, how)()
@@ -122,7 +122,7 @@ def test_a_stop_or_a_kill_publishes_nothing_and_the_next_run_resumes(hub, serve,
 
 def test_a_reply_under_way_may_finish_after_sigterm(hub, serve):
     hub.add("org/m", {NAME: LARGE})
-    server = serve(limits={"STOP_SECONDS": 60})
+    server = serve(limits={"STOP_SECONDS": 60}, child=True)
     reply = server.open(PATH)
     server.process.terminate()
     assert reply.read() == LARGE
@@ -142,7 +142,7 @@ def test_a_full_disk_fails_that_file_alone(hub, serve):
     assert server.file("small.safetensors").body == small
 
 
-def test_wrong_usage_is_named(machine, serve):
+def test_wrong_usage_is_named(serve):
     taken = serve().port
     free = free_port()
     for arguments, cause in (
@@ -150,7 +150,9 @@ def test_wrong_usage_is_named(machine, serve):
         (("--port", free, "--upstream", f"http://localhost:{free}/"), "this very server"),
         (("--max-cache", "lots"), "--max-cache"),
         (("--locked",), "no lock file"),
+        (("--allow-host", "a b"), "--allow-host takes a name"),
+        (("--cors-origin", "app.example"), "--cors-origin takes an origin"),
+        (("--cors-origin", "https://app.example/page"), "--cors-origin takes an origin"),
     ):
-        done = machine.cli("serve", *arguments, timeout=60)
-        assert done.returncode == 2
-        assert cause in " ".join(done.stderr.split())
+        with pytest.raises(NotStarted, match=f"^Exit code 2: .*{cause}"):
+            serve(*arguments)

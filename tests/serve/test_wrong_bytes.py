@@ -50,7 +50,7 @@ def test_a_header_other_than_the_inspected_one_is_never_sent(hub, serve):
 def test_wrong_bytes_cannot_be_completed_from_a_later_good_download(hub, serve, killed):
     hub.add("org/m", {NAME: LARGE})
     hub.faults.append(faults.on("cdn", faults.serve(flipped(LARGE, MIB))))
-    valve, server = Valve(hub, 8 * MIB), serve(limits=FORGETFUL)
+    valve, server = Valve(hub, 8 * MIB), serve(limits=FORGETFUL, child=killed)
     reply = server.open(PATH)
     assert reply.read(2 * MIB) != LARGE[: 2 * MIB]
     if killed:
@@ -69,10 +69,9 @@ def test_wrong_bytes_cannot_be_completed_from_a_later_good_download(hub, serve, 
 
 def test_a_reply_is_broken_off_when_a_damaged_resume_starts_over(hub, serve):
     hub.add("org/m", {NAME: LARGE})
-    valve, first = Valve(hub, 10 * MIB), serve(limits={"STOP_SECONDS": 0.2})
+    valve, first = Valve(hub, 10 * MIB), serve(limits={"STOP_SECONDS": 0.2}, child=True)
     assert first.open(PATH).read(9 * MIB)
-    first.process.terminate()
-    first.process.wait()
+    first.stop()
     (staged,) = first.cache.glob("*/.modelvet/staging-1/*/data")
     with staged.open("r+b") as file:
         file.seek(MIB)
