@@ -21,7 +21,8 @@ from modelvet_hub.model.plan import LeftOut, Reason
 from modelvet_hub.model.repo_layout import is_training_state
 from modelvet_hub.model.reports import FileReport, Outcome, RepoReport
 from modelvet_hub.model.wording import some
-from modelvet_hub.policy.policy import Policy, blocks_explicitly, judge, size_findings, waived
+from modelvet_hub.policy.admission import size_findings
+from modelvet_hub.policy.policy import Policy, blocks_explicitly, judge, waived
 
 _CODE_RULES = frozenset(rule for rules in CODE_FORMATS.values() for rule in rules)
 _REFETCH = "Pull the repo again while online: a damaged copy is fetched afresh."
@@ -84,6 +85,7 @@ def decide(evidence: Evidence, policy: Policy) -> Verdict:
         license_name=listing.license_name,
         contents=listing.contents,
         hub_id=listing.hub_id,
+        endpoint=listing.endpoint,
         contact=policy.contact,
         base_models=listing.base_models,
     )

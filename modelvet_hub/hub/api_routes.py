@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from datetime import datetime
 from typing import Any
 from urllib.parse import quote, urlsplit
 
@@ -22,6 +23,7 @@ from modelvet_hub.model.listing import (
 from modelvet_hub.model.wording import quoted, some
 
 MAX_PAGES = 500
+MAX_COMMIT_PAGES = 10
 MAX_FILE_BYTES = 1 << 44
 # Past this many pages, asking about a few named files is far cheaper than listing them all.
 PAGES_FOR_NAMED_FILES = 5
@@ -57,6 +59,7 @@ def resolve_revision(
         license_name=license_name,
         committed_at=parse_time(document.get("lastModified")),
         created_at=parse_time(document.get("createdAt")),
+        endpoint=client.public_endpoint,
         hub_id=next(iter(_texts(document.get("_id"))), None),
         base_models=_base_models(card),
     )
@@ -97,6 +100,23 @@ def list_files(
             return replace(resolved, entries=found.files, partial=False)
         last_page = page
     raise CouldNotCheck(f"The repo's listing runs past the limit of {MAX_PAGES} pages.")
+
+
+def list_commits(
+    client: Client, address: Address, revision: str
+) -> Iterator[list[tuple[str, datetime | None]]]:
+    """List a revision's commits with their dates, newest first. Each page is one request."""
+    url, query = api_url(client, address, "commits", revision), ""
+    for _ in range(MAX_COMMIT_PAGES):
+        page, next_link = client.json(f"{url}?{query}" if query else url)
+        items = [item for item in page if isinstance(item, dict)] if isinstance(page, list) else []
+        yield [
+            (item["id"], parse_time(item.get("date")))
+            for item in items
+            if is_hex_id(item.get("id"))
+        ]
+        if not (query := _query_of(next_link or "")):
+            return
 
 
 def file_url(client: Client, address: Address, revision: str, path: str) -> str:

@@ -55,10 +55,12 @@ class Listing:
     license: str | None = None  # for display: see `license_text`
     licenses: tuple[str, ...] = ()  # the ids that the model card gives
     license_name: str | None = None  # the card's free text beside "other", which is never an id
+    license_file: str | None = None  # the GGUF file that gave `licenses`, if the card gives none
     base_models: tuple[str, ...] = ()  # the repos that the card says this one was made from
     committed_at: datetime | None = None  # the commit's date, which the publisher can set
     created_at: datetime | None = None  # when the Hub made the repo
     hub_id: str | None = None  # the Hub's own id of the repo, which a rename keeps
+    endpoint: str | None = None  # the Hub or mirror that gave the facts above
     known_contents: str | None = None  # `contents`, if this listing is too short to work it out
 
     @cached_property
@@ -81,6 +83,8 @@ class Listing:
             "base_models": list(self.base_models),
             "committed_at": self.committed_at and self.committed_at.isoformat(),
             "created_at": self.created_at and self.created_at.isoformat(),
+            "license_file": self.license_file,
+            "endpoint": self.endpoint,
             "hub_id": self.hub_id,
             "contents": self.contents,
         }
@@ -96,6 +100,8 @@ class Listing:
             base_models=self.base_models or tuple(metadata.get("base_models", ())),
             committed_at=self.committed_at or parse_time(metadata.get("committed_at")),
             created_at=self.created_at or parse_time(metadata.get("created_at")),
+            license_file=self.license_file if self.licenses else metadata.get("license_file"),
+            endpoint=self.endpoint or metadata.get("endpoint"),
             hub_id=self.hub_id or metadata.get("hub_id"),
             known_contents=self.known_contents or metadata.get("contents"),
         )
@@ -123,6 +129,12 @@ def license_text(licenses: Sequence[str], name: str | None) -> str | None:
     """Put a card's licence into one text, for display. Never match a policy against it."""
     text = name if name and tuple(licenses) == ("other",) else ", ".join(licenses)
     return text[:MAX_LICENSE_LENGTH] or None
+
+
+def license_ids(text: object) -> tuple[str, ...]:
+    """Read a GGUF file's `general.license`. llama.cpp's converter joins a card's list with commas."""
+    parts = text.split(",") if isinstance(text, str) else []
+    return tuple(part.strip() for part in parts if part.strip())
 
 
 def parse_time(value: object) -> datetime | None:

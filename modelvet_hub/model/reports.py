@@ -59,6 +59,7 @@ class RepoReport:
     base_models: tuple[str, ...] = ()  # the repos that the card says this one was made from
     contents: str | None = None  # see `Listing.contents`; an approval of the whole repo holds it
     hub_id: str | None = None  # the Hub's own id of the repo; a ban holds it
+    endpoint: str | None = None  # the Hub or mirror that listed it, if known
     contact: str | None = None  # whom the policy says to ask about a refusal
 
     @property

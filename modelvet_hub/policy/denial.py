@@ -72,10 +72,15 @@ class Denial:
         return bool(self.repo and _WILDCARD.search(self.repo))
 
     @property
+    def commit(self) -> str | None:
+        """The banned revision, if it is a commit id or the start of one."""
+        revision = (self.revision or "").lower()
+        return revision if _COMMIT_PREFIX.fullmatch(revision) else None
+
+    @property
     def ref(self) -> str | None:
         """The banned revision, if it is a branch or a tag and so has to be looked up."""
-        is_commit = self.revision and _COMMIT_PREFIX.fullmatch(self.revision.lower())
-        return None if is_commit else self.revision
+        return None if self.commit else self.revision
 
     @property
     def finding(self) -> Finding:
@@ -96,8 +101,8 @@ class Denial:
         """Tell whether a commit is meant, given its id and the refs that point at it."""
         if self.revision is None or self.revision in revisions:
             return True
-        start = self.revision.lower()
-        return self.ref is None and any(revision.startswith(start) for revision in revisions)
+        start = self.commit
+        return start is not None and any(revision.startswith(start) for revision in revisions)
 
 
 def _repo_and_revision(repo: str, revision: str | None) -> tuple[str, str | None]:

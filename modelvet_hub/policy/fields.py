@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import hashlib
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from datetime import date, datetime, timedelta
 from difflib import get_close_matches
 from typing import Any
 
 from modelvet_hub.model.errors import UsageError
+from modelvet_hub.model.findings import Severity
 from modelvet_hub.model.rule import Rule
 from modelvet_hub.model.wording import quoted
 from modelvet_hub.rules import CATALOGUE, unknown_rule_message
 
+_CENTURY_SECONDS = 100 * 365 * 86_400
 _SECONDS_IN = {"second": 1, "minute": 60, "hour": 3600, "day": 86_400, "week": 604_800}
 
 
@@ -81,12 +83,14 @@ def byte_count(value: object, what: str) -> int:
 
 def duration(value: object, what: str) -> timedelta:
     """Read a length of time such as "7 days", "36 hours" or "2w"."""
-    if match := re.fullmatch(r"(\d{1,8}(?:\.\d+)?)\s*([a-z]+)", str(value).strip().lower()):
+    if match := re.fullmatch(r"(\d{1,9}(?:\.\d+)?)\s*([a-z]+)", str(value).strip().lower()):
         number, unit = match.groups()
         for name, seconds in _SECONDS_IN.items():
             # "m" could be months as well as minutes.
             if unit != "m" and unit in (name, f"{name}s", name[0], name[:3]):
-                return timedelta(seconds=float(number) * seconds)
+                if (total := float(number) * seconds) > _CENTURY_SECONDS:
+                    raise UsageError(f"{what} must be under 100 years.")
+                return timedelta(seconds=total)
     raise UsageError(f'{what} must be a number of minutes, hours, days or weeks, such as "7 days".')
 
 
@@ -111,3 +115,55 @@ def sha256(value: object, what: str) -> str:
 def short_id(entry: object) -> str:
     """Name a waiver or a denial by what it says, so that the name survives other edits."""
     return hashlib.sha256(ascii(entry).encode()).hexdigest()[:12]
+
+
+def severities(value: object, prefix: str = "") -> Iterator[tuple[str, str]]:
+    """Read the `severities` table as pairs of a rule and a level."""
+    for key, level in table(value, "severities").items():
+        if isinstance(level, Mapping):  # TOML reads an unquoted rule id as nested tables
+            yield from severities(level, f"{prefix}{key}.")
+            continue
+        found = rule(f"{prefix}{key}")
+        level = known(level, [severity.value for severity in Severity], "severity")
+        if level != Severity.BLOCK and found.severity is Severity.BLOCK:
+            waivable_rule(found.id)
+        yield found.id, level
+
+
+def required_signatures(value: object) -> bool | tuple[str, ...]:
+    """Read `require-signature`: true, false or a list of repos."""
+    if isinstance(value, bool):
+        return value
+    if not isinstance(value, list | tuple):
+        raise UsageError('require-signature must be true or false, or a list such as ["acme/*"].')
+    return texts(value, "require-signature")
+
+
+def publishers(value: object, what: str) -> tuple[str, ...]:
+    """Read a list of users or organisations."""
+    names = tuple(name.strip().removesuffix("/*").rstrip("/") for name in texts(value, what))
+    for name in names:
+        if not name or any(char in name for char in "/, "):
+            raise UsageError(f"{what} takes one user or organisation a string, not {quoted(name)}.")
+    return names
+
+
+def licenses(value: object, what: str) -> tuple[str, ...]:
+    """Read a list of licence ids or patterns."""
+    patterns = tuple(text.strip().lower() for text in texts(value, what))
+    for pattern in patterns:
+        if not pattern or "," in pattern:
+            raise UsageError(f"{what} takes one licence a string, not {quoted(pattern)}.")
+    return patterns
+
+
+def servers(value: object) -> tuple[str, ...]:
+    """Read a list of endpoints."""
+    addresses = tuple(text.strip().rstrip("/") for text in texts(value, "trusted-servers"))
+    for server in addresses:
+        if not re.fullmatch(r"(?i)https?://[^\s/*?#@]+(/[^\s*?#]*)?", server):
+            raise UsageError(
+                f"trusted-servers takes addresses as HF_ENDPOINT has them, such as "
+                f'"https://models.example.com", not {quoted(server)}.'
+            )
+    return addresses

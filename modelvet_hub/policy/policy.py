@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
@@ -15,7 +14,7 @@ from modelvet_hub.model.errors import UsageError
 from modelvet_hub.model.findings import Finding, Severity
 from modelvet_hub.model.listing import Listing
 from modelvet_hub.model.selection import Selection
-from modelvet_hub.model.wording import human_size, quoted
+from modelvet_hub.model.wording import quoted
 from modelvet_hub.policy import fields
 from modelvet_hub.policy.denial import Denial
 from modelvet_hub.policy.signers import signer_tables
@@ -62,10 +61,13 @@ class Policy:
 
         settle("profile", fields.known(str(self.profile).lower(), PROFILES, "profile"))
         settle("allow", tuple(map(fields.waivable_rule, fields.texts(self.allow, "allow"))))
-        settle("severities", dict(_severities(self.severities)))
-        settle("denied_publishers", _publishers(self.denied_publishers, "denied-publishers"))
+        settle("severities", dict(fields.severities(self.severities)))
+        settle("denied_publishers", fields.publishers(self.denied_publishers, "denied-publishers"))
         if self.allowed_publishers is not None:
-            settle("allowed_publishers", _publishers(self.allowed_publishers, "allowed-publishers"))
+            settle(
+                "allowed_publishers",
+                fields.publishers(self.allowed_publishers, "allowed-publishers"),
+            )
         if self.max_size is not None:
             settle("max_size", fields.byte_count(self.max_size, "max-size"))
         settle("waivers", fields.tables(self.waivers, "waivers"))
@@ -74,7 +76,7 @@ class Policy:
             raise UsageError("trusted-keys must be the path of a folder.")
         scopes = fields.table(self.key_scopes, "key-scopes").items()
         settle("key_scopes", {key: fields.texts(repos, "A key scope") for key, repos in scopes})
-        settle("require_signature", _required_signatures(self.require_signature))
+        settle("require_signature", fields.required_signatures(self.require_signature))
         settle("signers", signer_tables(self.signers))
         if self.lockfile == "" or not isinstance(self.lockfile, str | os.PathLike | None):
             raise UsageError('lockfile must be the path of a file, such as "modelvet.lock".')
@@ -86,14 +88,14 @@ class Policy:
         if not isinstance(self.contact, str | None):
             raise UsageError('contact must be one text, such as "#ml-platform".')
         settle("contact", " ".join((self.contact or "").split()) or None)
-        settle("denied_licenses", _licenses(self.denied_licenses, "denied-licenses"))
+        settle("denied_licenses", fields.licenses(self.denied_licenses, "denied-licenses"))
         if self.allowed_licenses is not None:
-            settle("allowed_licenses", _licenses(self.allowed_licenses, "allowed-licenses"))
+            settle("allowed_licenses", fields.licenses(self.allowed_licenses, "allowed-licenses"))
         if isinstance(self.min_age, timedelta):
             settle("min_age", f"{self.min_age / timedelta(days=1):f} days")
         if self.min_age is not None:
             fields.duration(self.min_age, "min-age")
-        settle("trusted_servers", _servers(self.trusted_servers))
+        settle("trusted_servers", fields.servers(self.trusted_servers))
         settle("denials", fields.tables(self.denials, "denials"))
         _ = self._denials
 
@@ -134,8 +136,10 @@ def denial_for(
     if denial := policy._denials_by_digest.get(sha256):
         return denial
     repos, refs = [name for name in names if name], [ref for ref in revisions if ref]
-    for denial in policy._denials if repos else ():
-        if denial.covers_repo(repos, hub_id) and denial.covers_revision(refs):
+    for denial in policy._denials:
+        # A folder may know its commit but not its repo, and a commit's id is one of a kind.
+        is_meant = denial.covers_repo(repos, hub_id) if repos else denial.commit is not None
+        if is_meant and denial.covers_revision(refs):
             return denial
     return None
 
@@ -229,12 +233,21 @@ def judge(
     *,
     listing: Listing | None = None,
     now: datetime | None = None,
+    in_folder: bool = False,
 ) -> Finding:
     """Give a finding its severity. A waived finding becomes a note that carries the reason."""
     rules = _covering(finding.rule)
     if any(rule in policy.allow for rule in rules):
         return waived(finding, "allowed")
     in_scope = [w for w in policy._waivers if w.rule in rules and w.covers(repo, path)]
+    if in_folder:
+        # A folder is judged as the repo that was pulled into it, and reviewed bytes stay reviewed.
+        source = listing.canonical_repo if listing else None
+        in_scope += [
+            w
+            for w in policy._waivers
+            if w.rule in rules and (w.covers(source, path) or (w.commit and sha256 in w.sha256s))
+        ]
     matching = [waiver for waiver in in_scope if waiver.approves(sha256, listing)]
     for waiver in matching:
         if not waiver.has_expired(now):
@@ -268,16 +281,6 @@ def publisher_findings(policy: Policy, repo: str, canonical: str | None) -> Iter
             yield Finding("policy.publisher", message)
 
 
-def size_findings(policy: Policy, total: int) -> Iterator[Finding]:
-    """Check the total size of the files taken against `max-size`."""
-    if policy.max_size is not None and total > (limit := int(policy.max_size)):
-        message = (
-            f"The files come to {human_size(total)} ({total:,} bytes), "
-            f"over the policy's limit of {human_size(limit)}."
-        )
-        yield Finding("policy.size", message, details=(total, limit))
-
-
 def _covering(rule_id: str) -> tuple[str, ...]:
     """List the rules whose setting applies to this one, itself first."""
     return (rule_id, _ALSO_WAIVED_BY[rule_id]) if rule_id in _ALSO_WAIVED_BY else (rule_id,)
@@ -290,50 +293,3 @@ def _chosen_severity(policy: Policy, rule_id: str) -> Severity | None:
 
 def _severity(policy: Policy, rule_id: str) -> Severity:
     return _chosen_severity(policy, rule_id) or CATALOGUE[rule_id].severity
-
-
-def _severities(value: object, prefix: str = "") -> Iterator[tuple[str, str]]:
-    for key, level in fields.table(value, "severities").items():
-        if isinstance(level, Mapping):  # TOML reads an unquoted rule id as nested tables
-            yield from _severities(level, f"{prefix}{key}.")
-            continue
-        rule = fields.rule(f"{prefix}{key}")
-        level = fields.known(level, [severity.value for severity in Severity], "severity")
-        if level != Severity.BLOCK and rule.severity is Severity.BLOCK:
-            fields.waivable_rule(rule.id)
-        yield rule.id, level
-
-
-def _required_signatures(value: object) -> bool | tuple[str, ...]:
-    if isinstance(value, bool):
-        return value
-    if not isinstance(value, list | tuple):
-        raise UsageError('require-signature must be true or false, or a list such as ["acme/*"].')
-    return fields.texts(value, "require-signature")
-
-
-def _publishers(value: object, what: str) -> tuple[str, ...]:
-    names = tuple(name.strip().removesuffix("/*").rstrip("/") for name in fields.texts(value, what))
-    for name in names:
-        if not name or any(char in name for char in "/, "):
-            raise UsageError(f"{what} takes one user or organisation a string, not {quoted(name)}.")
-    return names
-
-
-def _licenses(value: object, what: str) -> tuple[str, ...]:
-    patterns = tuple(text.strip().lower() for text in fields.texts(value, what))
-    for pattern in patterns:
-        if not pattern or "," in pattern:
-            raise UsageError(f"{what} takes one licence a string, not {quoted(pattern)}.")
-    return patterns
-
-
-def _servers(value: object) -> tuple[str, ...]:
-    servers = tuple(text.strip().rstrip("/") for text in fields.texts(value, "trusted-servers"))
-    for server in servers:
-        if not re.fullmatch(r"(?i)https?://[^\s/*?#@]+(/[^\s*?#]*)?", server):
-            raise UsageError(
-                f"trusted-servers takes addresses as HF_ENDPOINT has them, such as "
-                f'"https://models.example.com", not {quoted(server)}.'
-            )
-    return servers
