@@ -51,7 +51,7 @@ CREATE INDEX IF NOT EXISTS files_by_digest ON files (sha256);
 -- `listing` maps each path to its size and the Hub's digest. It is NULL for a very large repo.
 CREATE TABLE IF NOT EXISTS commits (
     repo TEXT COLLATE NOCASE, commit_id TEXT, renamed_to TEXT COLLATE NOCASE, license TEXT,
-    first REAL, last REAL, listing TEXT, PRIMARY KEY (repo, commit_id)
+    hub_id TEXT, contents TEXT, last REAL, listing TEXT, PRIMARY KEY (repo, commit_id)
 );
 CREATE INDEX IF NOT EXISTS commits_renamed ON commits (renamed_to) WHERE renamed_to IS NOT NULL;
 CREATE TABLE IF NOT EXISTS traffic (

@@ -8,7 +8,6 @@ import json
 import re
 import time
 from collections.abc import Iterator, Sequence
-from enum import StrEnum
 from functools import cache
 from pathlib import Path
 from sqlite3 import Connection
@@ -27,13 +26,7 @@ _MAX_NAMES = 4
 _FORMULA = re.compile(r'(^|;)(?=[\s"]*[-=+@\uff0b\uff0d\uff1d\uff20])')
 
 
-class UsageFormat(StrEnum):
-    text = "text"
-    json = "json"
-    csv = "csv"
-
-
-def answer(cache_root: Path, subject: Subject, form: UsageFormat) -> str:
+def answer(cache_root: Path, subject: Subject, form: str) -> str:
     """Say who has the subject, from the records in a server's cache folder."""
     path = database_path(cache_root)
     if not path.exists():  # an empty answer would read as "nobody has it"
@@ -42,9 +35,9 @@ def answer(cache_root: Path, subject: Subject, form: UsageFormat) -> str:
             "with the same --cache-dir."
         )
     with opened(path) as database:
-        if form is UsageFormat.json:
+        if form == "json":
             return as_json(queries.uses(database, subject))
-        if form is UsageFormat.csv:
+        if form == "csv":
             return as_csv(queries.uses(database, subject))
         lines = _overview(database) if subject == Subject() else _details(database, subject)
         return "".join(f"{line}\n" for line in lines)
@@ -101,14 +94,12 @@ def _overview(database: Connection) -> Iterator[str]:
 
 
 def _details(database: Connection, subject: Subject) -> Iterator[str]:
-    name = subject.repo or f"sha256:{subject.sha256}"
-    name += f"@{subject.commit}" if subject.commit else ""
     users = queries.users(database, subject)
     if not users:
-        yield f"The server has no record of {name}."
+        yield f"The server has no record of {subject}."
         return
     holders = {user.who for user in users if user.decision == "delivered"}
-    yield f"{name} was delivered to {counted(len(holders), 'user')}. Times are UTC."
+    yield f"{subject} was delivered to {counted(len(holders), 'user')}. Times are UTC."
     yield ""
     yield from _table(
         ("User", "Address", "Commit", "Decision", "Files", "First use", "Last use", "Rule"),
@@ -126,7 +117,7 @@ def _details(database: Connection, subject: Subject) -> Iterator[str]:
             for user in sorted(users, key=lambda user: user.decision)
         ],
     )
-    if files := queries.delivered_files(database, subject):
+    if files := queries.delivered_files(database, subject, _MAX_FILE_ROWS + 1):
         yield ""
         yield from _table(
             ("File", "Commit", "Size", "sha256"),
@@ -136,7 +127,7 @@ def _details(database: Connection, subject: Subject) -> Iterator[str]:
             ],
         )
     if len(files) > _MAX_FILE_ROWS:
-        yield f"And {len(files) - _MAX_FILE_ROWS:,} more. --format csv lists each."
+        yield "These are the largest files. --format csv lists them all."
 
 
 def _commit(repo: str, commit: str, subject: Subject) -> str:

@@ -33,11 +33,8 @@ class Subject:
     @classmethod
     def parse(cls, text: str) -> Subject:
         """Read `REPO`, `REPO@COMMIT`, a Hub address or `sha256:DIGEST`."""
-        lowered = text.strip().lower()
-        if digest := re.fullmatch(r"(?:sha256:\s*)?([0-9a-f]{64})", lowered):
-            return cls(sha256=digest[1])
-        if lowered.startswith("sha256:"):
-            raise UsageError("A digest has 64 hex digits after sha256:.")
+        if digest := typed_digest(text):
+            return cls(sha256=digest)
         address = parse_address(text)
         commit = (address.revision or "").lower()
         if not re.fullmatch(r"([0-9a-f]{7,64})?", commit) and commit != "main":
@@ -50,9 +47,14 @@ class Subject:
     @property
     def condition(self) -> str:
         """The SQL that picks the subject's rows, with its fields as named parameters."""
+        parts = ["sha256 = :sha256"] if self.sha256 else []
+        parts += [f"repo IN {_NAMES} AND commit_id LIKE :commit || '%'"] if self.repo else []
+        return " AND ".join(parts) or "1"
+
+    def __str__(self) -> str:
         if self.sha256:
-            return "sha256 = :sha256"
-        return f"repo IN {_NAMES} AND commit_id LIKE :commit || '%'" if self.repo else "1"
+            return f"sha256:{self.sha256}"
+        return f"{self.repo}@{self.commit}" if self.commit else self.repo
 
 
 class Use(NamedTuple):
@@ -116,9 +118,10 @@ class StoredFile:
 class Commit(NamedTuple):
     repo: str
     id: str
-    renamed_to: str | None
-    license: str | None
-    first: float
+    renamed_to: str | None = None
+    license: str | None = None
+    hub_id: str | None = None
+    contents: str | None = None  # see `Listing.contents`
 
 
 class Traffic(NamedTuple):
@@ -126,6 +129,15 @@ class Traffic(NamedTuple):
     misses: int = 0
     refusals: int = 0
     sent: int = 0
+
+
+def typed_digest(text: str) -> str | None:
+    """Read a sha256, with or without its prefix. Return None if the text is meant as a repo."""
+    text = text.strip().lower()
+    digest = re.fullmatch(r"(?:sha256:\s*)?([0-9a-f]{64})", text)
+    if text.startswith("sha256:") and not digest:
+        raise UsageError("A digest has 64 hex digits after sha256:.")
+    return digest and digest[1]
 
 
 def uses(database: Connection, subject: Subject) -> list[Use]:
@@ -173,15 +185,25 @@ def models(database: Connection, search: str = "") -> list[Model]:
     return [Model(repo, json.loads(names), first, last) for repo, names, first, last in rows]
 
 
-def delivered_files(database: Connection, subject: Subject) -> list[StoredFile]:
-    """List the files that were delivered, by commit and path."""
-    clause = f"{subject.condition} AND delivered ORDER BY repo, commit_id, path"
-    return _files(database, clause, vars(subject))
+def delivered_files(database: Connection, subject: Subject, most: int) -> list[StoredFile]:
+    """List the files that were delivered, the largest first."""
+    clause = f"{subject.condition} AND delivered ORDER BY size DESC, path LIMIT :most"
+    return _files(database, clause, {**vars(subject), "most": most})
 
 
-def refused_files(database: Connection, most: int) -> list[StoredFile]:
+def deliveries_by_commit(database: Connection, subject: Subject) -> list[tuple[str, str]]:
+    """List each repo and commit of which a file was delivered, the latest delivery first."""
+    return database.execute(
+        f"SELECT repo, commit_id FROM files WHERE {subject.condition} AND delivered "
+        "GROUP BY repo, commit_id ORDER BY max(last) DESC",
+        vars(subject),
+    ).fetchall()
+
+
+def refused_files(database: Connection, subject: Subject, most: int) -> list[StoredFile]:
     """List the latest refusals that were neither dismissed nor followed by a delivery."""
-    return _files(database, "waiting ORDER BY last DESC LIMIT :most", {"most": most})
+    clause = f"{subject.condition} AND waiting ORDER BY last DESC LIMIT :most"
+    return _files(database, clause, {**vars(subject), "most": most})
 
 
 def dismiss(database: Connection, repo: str, commit: str) -> None:
@@ -191,14 +213,23 @@ def dismiss(database: Connection, repo: str, commit: str) -> None:
     )
 
 
-def commits(database: Connection, repo: str) -> list[Commit]:
-    """List the commits of a repo that clients asked for, the newest to the server first."""
-    rows = database.execute(
-        "SELECT repo, commit_id, renamed_to, license, first FROM commits "
-        f"WHERE repo IN {_NAMES} AND commit_id != '' ORDER BY first DESC",
-        {"repo": repo},
-    )
-    return list(map(Commit._make, rows))
+def commit(database: Connection, repo: str, commit_id: str) -> Commit:
+    """Return what is known of a commit, which may be nothing."""
+    row = database.execute(
+        "SELECT renamed_to, license, hub_id, contents FROM commits "
+        "WHERE repo = ? AND commit_id = ?",
+        (repo, commit_id),
+    ).fetchone()
+    return Commit(repo, commit_id, *(row or ()))
+
+
+def hub_id(database: Connection, repo: str) -> str | None:
+    """Return the Hub's own id of the repo that last had this name."""
+    row = database.execute(
+        "SELECT hub_id FROM commits WHERE repo = ? AND hub_id IS NOT NULL ORDER BY last DESC",
+        (repo,),
+    ).fetchone()
+    return str(row[0]) if row else None
 
 
 def listing(database: Connection, repo: str, commit: str) -> dict[str, tuple[int, str]] | None:

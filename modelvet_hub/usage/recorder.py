@@ -20,6 +20,7 @@ from pathlib import Path
 from modelvet_hub.model.address import parse_address
 from modelvet_hub.model.listing import Listing
 from modelvet_hub.model.reports import FileReport, Outcome, RepoReport
+from modelvet_hub.policy import denial
 from modelvet_hub.usage.database import connect, findings_to_json
 
 RETENTION_DAYS = 400  # after a record's last use
@@ -166,7 +167,8 @@ def write(database: sqlite3.Connection, event: Event) -> None:
         (int(event.time // 3600), hit, miss, not delivered, event.sent),
     )
     _note_commit(database, event)
-    _note_files(database, event)
+    if denial.RULE not in event.rule.split():  # a ban leaves nothing to review
+        _note_files(database, event)
 
 
 def prune(database: sqlite3.Connection, now: float) -> None:
@@ -211,12 +213,21 @@ def _note_holder(database: sqlite3.Connection, row: dict[str, object]) -> None:
 
 def _note_commit(database: sqlite3.Connection, event: Event) -> None:
     key, listing = (event.repo, event.commit), event.listing
-    license = (event.report and event.report.license) or (listing and listing.license) or None
+    known = event.report or RepoReport(event.repo)
     ((is_listed,),) = database.execute(
-        "INSERT INTO commits VALUES (?, ?, ?, ?, ?, ?, NULL) ON CONFLICT DO UPDATE SET "
+        "INSERT INTO commits VALUES (?, ?, ?, ?, ?, ?, ?, NULL) ON CONFLICT DO UPDATE SET "
         "renamed_to = coalesce(excluded.renamed_to, renamed_to), last = excluded.last, "
-        "license = coalesce(excluded.license, license) RETURNING listing IS NOT NULL",
-        (*key, _new_name(event), license and _storable(license), event.time, event.time),
+        "license = coalesce(excluded.license, license), "
+        "hub_id = coalesce(excluded.hub_id, hub_id), "
+        "contents = coalesce(excluded.contents, contents) RETURNING listing IS NOT NULL",
+        (
+            *key,
+            _new_name(event),
+            known.license and _storable(known.license),
+            known.hub_id and _storable(known.hub_id),
+            known.contents,
+            event.time,
+        ),
     )
     if listing and not (is_listed or listing.partial or len(listing.entries) > MAX_LISTED_FILES):
         files = {path: (entry.size, entry.etag) for path, entry in listing.entries.items()}
