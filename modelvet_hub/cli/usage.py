@@ -33,7 +33,7 @@ def usage(
 ) -> None:
     """Say who got a repo or a file from `serve`, who was refused, and when."""
     from modelvet_hub.cli.finish import write_bytes
-    from modelvet_hub.store.cache import server_cache
+    from modelvet_hub.usage.database import server_cache
     from modelvet_hub.usage.output import answer
     from modelvet_hub.usage.queries import Subject
 

@@ -15,8 +15,11 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from huggingface_hub import constants
+
 from modelvet_hub.model.errors import CouldNotCheck
 from modelvet_hub.model.findings import Excerpt, Finding, Severity
+from modelvet_hub.store import cache
 
 VERSION = 1
 BUSY_SECONDS = 30  # how long to wait for another replica's transaction
@@ -60,6 +63,11 @@ CREATE TABLE IF NOT EXISTS traffic (
 PRAGMA user_version = {VERSION};
 COMMIT;
 """
+
+
+def server_cache(given: str | None) -> Path:
+    """Return the server's cache folder. By default it lies beside the one that clients use."""
+    return cache.cache_root(given or Path(constants.HF_HOME) / "modelvet-serve")
 
 
 def database_path(cache_root: Path) -> Path:
