@@ -25,17 +25,30 @@ _COMPONENT_TYPES = {
     "space": "application",
     "kernel": "library",
 }
-# The Hub's names for the common licences that SPDX lists. Any other is given by its Hub name,
-# because the schema refuses an id that SPDX does not know.
+_DEFAULT_REPOSITORY = ("https://huggingface.co", "https://hf.co")
+# The SPDX id of each Hub licence that has one. Any other is given by its Hub name, because the
+# schema refuses an id that SPDX does not know.
 _SPDX_IDS = {
     spdx.lower(): spdx
     for spdx in (
         *("Apache-2.0", "MIT", "BSD-2-Clause", "BSD-3-Clause", "BSD-3-Clause-Clear", "ISC"),
-        *("AFL-3.0", "Artistic-2.0", "BSL-1.0", "ECL-2.0", "EPL-2.0", "MPL-2.0", "Unlicense"),
-        *("AGPL-3.0", "GPL-2.0", "GPL-3.0", "LGPL-2.1", "LGPL-3.0", "WTFPL", "Zlib"),
-        *("CC0-1.0", "CC-BY-4.0", "CC-BY-SA-4.0", "CC-BY-ND-4.0", "CC-BY-3.0", "CC-BY-SA-3.0"),
-        *("CC-BY-NC-4.0", "CC-BY-NC-SA-4.0", "CC-BY-NC-ND-4.0", "CDLA-Permissive-2.0"),
+        *("AFL-3.0", "Artistic-2.0", "BSL-1.0", "ECL-2.0", "EPL-1.0", "EPL-2.0", "etalab-2.0"),
+        *("EUPL-1.1", "EUPL-1.2", "LPPL-1.3c", "MPL-2.0", "MS-PL", "NCSA", "OFL-1.1", "OSL-3.0"),
+        *("PostgreSQL", "Unlicense", "WTFPL", "Zlib"),
+        *("AGPL-3.0", "GPL-2.0", "GPL-3.0", "LGPL-2.1", "LGPL-3.0"),
+        *("CDLA-Permissive-1.0", "CDLA-Permissive-2.0", "CDLA-Sharing-1.0", "CC0-1.0"),
+        *(
+            f"CC-BY{terms}-{version}"
+            for terms in ("", "-SA", "-ND", "-NC", "-NC-SA", "-NC-ND")
+            for version in ("2.0", "2.5", "3.0", "4.0")
+        ),
     )
+} | {
+    "c-uda": "C-UDA-1.0",
+    "lgpl-lr": "LGPLLR",
+    "odbl": "ODbL-1.0",
+    "odc-by": "ODC-By-1.0",
+    "pddl": "PDDL-1.0",
 }
 
 
@@ -60,7 +73,12 @@ def render(repos: Sequence[RepoReport]) -> str:
 
 def _repo(repo: RepoReport, number: int) -> dict[str, Any]:
     address = _address(repo.repo) if repo.is_on_the_hub else None
-    ancestors = [_identity(name, _address(name), None) for name in dict.fromkeys(repo.base_models)]
+    identity = _identity(repo.repo, address, repo.commit, repo.endpoint)
+    is_model = identity["type"] == _COMPONENT_TYPES["model"]
+    ancestors = [
+        _identity(name, _address(name), None, repo.endpoint)
+        for name in dict.fromkeys(repo.base_models)
+    ]
     facts = {
         "verdict": repo.outcome,
         "signer": repo.signer,
@@ -74,8 +92,9 @@ def _repo(repo: RepoReport, number: int) -> dict[str, Any]:
         {
             # One repo can be audited twice, for two quantisations, so its purl is not unique.
             "bom-ref": f"repo-{number}",
-            **_identity(repo.repo, address, repo.commit),
-            "licenses": [{"license": _license(repo.license)}] if repo.license else None,
+            **identity,
+            "licenses": [{"license": _license(it, repo.license_name)} for it in repo.licenses],
+            "modelCard": _model_card(repo, number) if is_model else None,
             "pedigree": {"ancestors": ancestors} if ancestors else None,
             "properties": _properties(facts),
             "components": [_file(f) for f in repo.files if f.outcome is not Outcome.SKIPPED],
@@ -92,18 +111,33 @@ def _address(name: str) -> Address | None:
     return address if address.name == name else None
 
 
-def _identity(name: str, address: Address | None, commit: str | None) -> dict[str, Any]:
+def _identity(
+    name: str, address: Address | None, commit: str | None, endpoint: str | None
+) -> dict[str, Any]:
     repo_type = address.repo_type if address else "model"
     purl = None
     if address and repo_type == "model":  # the purl type is defined for models only
         purl = f"pkg:huggingface/{quote(address.repo)}{f'@{commit}' if commit else ''}"
+        if endpoint and endpoint not in _DEFAULT_REPOSITORY:
+            purl += f"?repository_url={quote(endpoint, safe=':')}"
     kind = _COMPONENT_TYPES[repo_type]
     return _present({"type": kind, "name": name or ".", "version": commit, "purl": purl})
 
 
-def _license(name: str) -> dict[str, str]:
-    spdx = _SPDX_IDS.get(name.lower())
-    return {"id": spdx} if spdx else {"name": name}
+def _license(hub_id: str, custom_name: str | None) -> dict[str, str]:
+    """Describe one licence. A custom name is the publisher's free text, so it is never an id."""
+    if hub_id == "other" and custom_name:
+        return {"name": custom_name}
+    spdx = _SPDX_IDS.get(hub_id.lower())
+    return {"id": spdx} if spdx else {"name": hub_id}
+
+
+def _model_card(repo: RepoReport, number: int) -> dict[str, Any]:
+    """Describe a model. Its architecture is that of its largest file, and not a projector's."""
+    named = [file for file in repo.files if "architecture" in file.summary]
+    largest = max(named, key=lambda file: file.size, default=None)
+    parameters = largest and {"modelArchitecture": str(largest.summary["architecture"])}
+    return _present({"bom-ref": f"repo-{number}-card", "modelParameters": parameters})
 
 
 def _file(file: FileReport) -> dict[str, Any]:
