@@ -219,7 +219,7 @@ def test_a_bundle_is_on_the_disk_before_it_has_its_name(publisher, tmp_path, mon
     [("safetensors", "bundle"), ("pickle", "bundle.tar"), ("joblib", "bundle"), ("bytes", "b.tgz")],
 )
 def test_a_large_part_is_not_held_twice(publisher, tmp_path, serializer, name):
-    size = 64 << 20
+    size = 32 << 20
     part = bytes(size) if serializer == "bytes" else {"w": np.zeros(size, "uint8")}
     tracemalloc.start()
     try:

@@ -28,9 +28,23 @@ def trust(gpg, keys):
     return trust
 
 
+@pytest.fixture(scope="package")
+def shared_key(gpg):
+    fingerprint = gpg.new_key()
+    return fingerprint, gpg.public(fingerprint)
+
+
 @pytest.fixture
-def key(gpg, trust):
-    """A trusted key with nothing wrong."""
+def key(shared_key, keys):
+    """A trusted key with nothing wrong. Tests share it, so one that changes it takes `own_key`."""
+    fingerprint, public = shared_key
+    (keys / f"{fingerprint}.asc").write_bytes(public)
+    return fingerprint
+
+
+@pytest.fixture
+def own_key(gpg, trust):
+    """A trusted key that a test may revoke or extend."""
     fingerprint = gpg.new_key()
     trust(fingerprint)
     return fingerprint

@@ -87,15 +87,13 @@ def test_a_key_or_manifest_only_must_be_chosen(secret, sign):
     assert (sign().returncode, sign("--key", secret, "--manifest-only").returncode) == (2, 2)
 
 
-def test_without_the_extra(secret, keys, folder, machine):
-    code = (
-        "import sys; sys.modules['pysequoia'] = None\nfrom modelvet_hub.cli.app import main; main()"
-    )
+def test_without_the_extra(secret, keys, folder, machine, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pysequoia", None)
     for arguments in (
         ("sign", folder, "--repo", "org/model", "--key", secret),
         ("pull", "org/model", "--trusted-keys", keys),
     ):
-        done = machine.python("-c", code, *arguments)
+        done = machine.cli(*arguments)
         assert done.returncode == 3 and 'pip install ".[sign]"' in done.stderr
 
 
@@ -145,11 +143,11 @@ def test_the_passphrase_comes_from_the_environment_or_a_prompt(gpg, tmp_path, mo
 
 
 @pytest.mark.parametrize("export", ["--export-secret-keys", "--export-secret-subkeys"])
-def test_the_newest_good_subkey_signs(gpg, key, folder, tmp_path, export):
-    gpg.add_subkey(key, days_ago=90)
-    newest_good = gpg.add_subkey(key, kind="rsa2048", days_ago=80)
-    gpg.add_subkey(key, expires="1d", days_ago=70)
-    (tmp_path / "secret.asc").write_bytes(gpg.run(export, key))
+def test_the_newest_good_subkey_signs(gpg, own_key, folder, tmp_path, export):
+    gpg.add_subkey(own_key, days_ago=90)
+    newest_good = gpg.add_subkey(own_key, kind="rsa2048", days_ago=80)
+    gpg.add_subkey(own_key, expires="1d", days_ago=70)
+    (tmp_path / "secret.asc").write_bytes(gpg.run(export, own_key))
     sign_folder(folder, "org/model", unlock(tmp_path / "secret.asc"), Observer())
     assert Sig.from_file(str(folder / SIGNATURE_NAME)).issuer_fingerprint.upper() == newest_good
     assert b"VALIDSIG" in gpg_verdict(gpg, folder)
@@ -207,12 +205,12 @@ def test_the_keys_command(gpg, key, keys, trust, machine):
         (["never"], "key", True),
     ],
 )
-def test_which_subkeys_need_attention(gpg, key, keys, trust, subkeys, revoke, attention):
+def test_which_subkeys_need_attention(gpg, own_key, keys, trust, subkeys, revoke, attention):
     for number, expires in enumerate(subkeys):
-        gpg.add_subkey(key, expires=expires, days_ago=99 - number)
-    gpg.add_subkey(key, kind="cv25519", usage="encr", expires="110d")  # never signs
+        gpg.add_subkey(own_key, expires=expires, days_ago=99 - number)
+    gpg.add_subkey(own_key, kind="cv25519", usage="encr", expires="110d")  # never signs
     if revoke:
-        gpg.revoke(key, 2, subkey=revoke == "subkey")
-    trust(key)
+        gpg.revoke(own_key, 2, subkey=revoke == "subkey")
+    trust(own_key)
     (loaded,) = load_keyring(Policy(trusted_keys=keys)).keys
     assert loaded.needs_attention(30) == attention

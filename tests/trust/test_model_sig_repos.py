@@ -262,6 +262,7 @@ def test_the_gate_verifies_what_the_reference_tool_writes(hub, here, tmp_path, s
     assert audit(REPO, policy=trusting(require_signature=True)).outcome == "accepted"
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning:model_signing")
 @pytest.mark.parametrize(
     ("usages", "valid"),
     [([usage(True)], True), ([OTHER_USAGE, CODE_SIGNING], True), ([OTHER_USAGE], False)],
@@ -275,9 +276,7 @@ def test_the_gate_and_the_reference_tool_agree_on_a_0_2_certificate(here, tmp_pa
     options = ("--signature", folder / "model.sig", "--certificate_chain", root.certificate)
     assert (model_signing("verify", "certificate", folder, *options) == 0) is valid
     policy = Policy(signers=[{"repos": ["*"], "certificate-roots": root.certificate}])
-    assert blocked(scan(folder, policy=policy)) == (
-        set() if valid else {"signature.invalid"}
-    )
+    assert blocked(scan(folder, policy=policy)) == (set() if valid else {"signature.invalid"})
 
 
 def test_paths_that_the_policy_ignores_pass_and_get_the_ordinary_checks(hub, here, signer, signed):

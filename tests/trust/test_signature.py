@@ -178,11 +178,11 @@ def test_a_revoked_subkey_leaves_its_successor_alone(gpg, trust, verify):
 
 
 @pytest.mark.parametrize("name", ["0.asc", "z.asc"])
-def test_an_old_copy_of_a_key_does_not_hide_its_revocation(gpg, key, keys, verify, name):
-    signature = gpg.sign(DATA, key, days_ago=50)
+def test_an_old_copy_of_a_key_does_not_hide_its_revocation(gpg, own_key, keys, verify, name):
+    signature = gpg.sign(DATA, own_key, days_ago=50)
     assert verify(signature).manifest == MANIFEST
-    gpg.revoke(key, 2)
-    (keys / name).write_bytes(gpg.public(key))
+    gpg.revoke(own_key, 2)
+    (keys / name).write_bytes(gpg.public(own_key))
     assert_refused(verify(signature), "revoked-key")
 
 

@@ -217,12 +217,12 @@ def test_a_hub_that_lists_the_signed_digest_and_serves_other_bytes(hub, here, si
     assert here.published() == []
 
 
-def test_a_cached_copy_is_judged_again(hub, here, signed, required, gpg, key, trust):
-    hub.add(REPO, signed())
+def test_a_cached_copy_is_judged_again(hub, here, signed, required, gpg, own_key, trust):
+    hub.add(REPO, signed(by=own_key))
     safe_snapshot_download(REPO, policy=required)
     assert refusal(safe_hf_hub_download, "head.pkl") == {"pickle.code"}  # with no keys
-    gpg.revoke(key, 1)
-    trust(key)
+    gpg.revoke(own_key, 1)
+    trust(own_key)
     for offline in (False, True):
         rules = refusal(safe_snapshot_download, policy=required, local_files_only=offline)
         assert rules == {"signature.revoked-key"}
