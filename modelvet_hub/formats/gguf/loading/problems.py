@@ -23,7 +23,7 @@ _MODEL, _PRE, _TOKENS, _MERGES = (
 
 
 def load_problems(header: ModelHeader, table: LoaderTable) -> list[Finding]:
-    """Report what stops any build that knows this language model, in one finding for each rule."""
+    """Report why the build would not load a language model, in one finding for each rule."""
     opening = f"llama.cpp {table['build']} will not load this model"
     return [
         Finding(rule.id, f"{opening}: {problem}.", advice=rule.advice)  # shown with the warning
