@@ -60,7 +60,8 @@ class _View:
         self.is_contiguous = self.strides in ([], [1])
         if self.is_contiguous:
             return
-        self.block, room = [], BLOCK_BYTES // tensor.width
+        self.block: list[int] = []
+        room = BLOCK_BYTES // tensor.width
         for extent in reversed(self.shape):
             self.block.insert(0, max(1, min(extent, room)))
             room //= extent

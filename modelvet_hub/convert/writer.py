@@ -17,9 +17,12 @@ from pathlib import Path
 from typing import BinaryIO
 from zipfile import ZIP_STORED, BadZipFile, ZipFile
 
+from modelvet_core import Profile
 from modelvet_hub.convert.checkpoint import COUNT_BYTES, Checkpoint
 from modelvet_hub.convert.gathering import elements
 from modelvet_hub.convert.values import Storage, Tensor, Unconvertible
+from modelvet_hub.formats.safetensors.check import inspect_safetensors
+from modelvet_hub.formats.sources import InMemory, Section
 
 _ALIGNMENT = 8
 _LOCAL_HEADER_BYTES = 30  # of a zip's member. It ends with the lengths of two fields that follow.
@@ -46,6 +49,27 @@ def header_of(checkpoint: Checkpoint, path: str, sha256: str) -> bytes:
     text = json.dumps(header, separators=(",", ":")).encode()
     text += b" " * (-len(text) % _ALIGNMENT)
     return len(text).to_bytes(8, "little") + text
+
+
+def checked_sizes(checkpoint: Checkpoint, profile: Profile) -> list[int]:
+    """Return the sizes for `converted_size`, if the result would pass our own check."""
+    header = header_of(checkpoint, "", "0" * 64)
+    data = sum(tensor.size for tensor in checkpoint.tensors.values())
+    require_valid(header, data, profile)
+    return [len(header.rstrip(b" ")), data]
+
+
+def require_valid(header: bytes, data: int, profile: Profile) -> None:
+    """Raise `Unconvertible` unless a file with this header and `data` more bytes would pass."""
+    file = Section(InMemory(header), 0, len(header) + data)
+    if findings := inspect_safetensors(file, profile).findings:
+        raise Unconvertible(f"would give a safetensors file that breaks {findings[0].rule}")
+
+
+def converted_size(header: int, data: int, path: str) -> int:
+    """Return the size of the safetensors file, which grows with its source's path."""
+    header += len(json.dumps(path)) - len('""')
+    return header + -header % _ALIGNMENT + data
 
 
 def data_of(checkpoint: Checkpoint, file: Path, scratch: Path) -> Iterator[bytes | bytearray]:

@@ -49,11 +49,13 @@ def usual_names(paths: Collection[str]) -> Mapping[str, str]:
     return _usual_names(frozenset(paths))
 
 
-def loader_names(paths: Collection[str]) -> dict[str, str]:
-    """Map each checkpoint or index that a loader finds by its name to its converted path.
+def is_loader_source(path: str, paths: Collection[str]) -> bool:
+    """Tell a checkpoint or index that a loader finds by its name, for want of safetensors."""
+    return _LOADED.fullmatch(path) is not None and path in usual_names(paths)
 
-    Weights that the repo also has as safetensors are not among them.
-    """
+
+def loader_names(paths: Collection[str]) -> dict[str, str]:
+    """Map each of the files that `is_loader_source` tells to its converted path."""
     return {path: name for path, name in usual_names(paths).items() if _LOADED.fullmatch(path)}
 
 

@@ -69,7 +69,18 @@ class Selection:
         """Whether the file was asked for by its own name."""
         return path in self.names or path in self.include
 
-    def with_sources(self, paths: Collection[str]) -> Selection:
+    def choose(self, paths: Collection[str]) -> list[str]:
+        """Return the wanted paths in order. A locked path is wanted even if it is not there."""
+        selection = self._with_sources(paths)
+        if (locked := self.locked) is None:
+            return selection._asked(paths)
+        asked = selection._asked(locked.union(paths))
+        # A file outside the lock stays, and so is refused, only if it was really asked for.
+        if self.quant or locked.isdisjoint(asked):
+            return asked
+        return [path for path in asked if path in locked or selection.spells_out(path)]
+
+    def _with_sources(self, paths: Collection[str]) -> Selection:
         """Ask for the checkpoints among `paths` whose conversions are named or matched."""
         if not self.convert or not (self.names or self.include):
             return self
@@ -79,18 +90,10 @@ class Selection:
             for path, name in loader_names(paths).items()
             if _matches(name, self.include) and not _matches(name, self.exclude)
         ]
-        names = dict.fromkeys(sources.get(name, name) for name in self.names)
+        # diffusers spells out the safetensors that it wants, and excludes *.bin.
+        spelled = (name for name in self.include if name in sources)
+        names = dict.fromkeys(sources.get(name, name) for name in (*self.names, *spelled))
         return replace(self, names=tuple(names), include=(*self.include, *matched))
-
-    def choose(self, paths: Collection[str]) -> list[str]:
-        """Return the wanted paths in order. A locked path is wanted even if it is not there."""
-        if (locked := self.locked) is None:
-            return self._asked(paths)
-        asked = self._asked(locked.union(paths))
-        # A file outside the lock stays, and so is refused, only if it was really asked for.
-        if self.quant or locked.isdisjoint(asked):
-            return asked
-        return [path for path in asked if path in locked or self.spells_out(path)]
 
     def _asked(self, paths: Collection[str]) -> list[str]:
         chosen = {name for name in self.names if name in paths}

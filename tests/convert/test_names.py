@@ -50,7 +50,7 @@ def test_a_checkpoint_answers_to_its_converted_name():
     paths = ["config.json", "[a]/pytorch_model.bin", "optimizer.pt"]
 
     def chosen(**asked):
-        return Selection(**asked).with_sources(paths).choose(paths)
+        return Selection(**asked).choose(paths)
 
     assert chosen(names=("[a]/model.safetensors",), convert=True) == paths[1:2]
     assert chosen(include=("*.safetensors",), convert=True) == paths[1:2]
