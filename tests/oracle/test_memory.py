@@ -19,6 +19,16 @@ def buffers(log, kind):
     return [float(it) * MIB for it in re.findall(rf"{kind} +buffer size = +([\d.]+) MiB", log)]
 
 
+def fit_params(prefix, path, context):
+    """Run llama-fit-params. On a busy machine the end of its log can be lost, so try again."""
+    command = [prefix / "bin/llama-fit-params", "-m", path, "-c", str(context), "-v"]
+    for _ in range(5):
+        done = subprocess.run([*command, "--fit-print", "on"], capture_output=True, text=True)
+        if buffers(done.stderr, "compute"):
+            return done
+    pytest.fail(f"The log never gave the buffers' sizes:\n{done.stderr[-2000:]}")
+
+
 def header_of(path):
     [(_, header)] = language_models(inspected([path]))
     return header
@@ -40,8 +50,7 @@ def test_the_total_is_close_at_the_sizes_of_real_models(name, prefix, tmp_path):
     path = hollow.write(tmp_path / "model.gguf")
     header = header_of(path)
     for context in (4096, 32_768, 131_072):
-        command = [prefix / "bin/llama-fit-params", "-m", path, "-c", str(context), "-v"]
-        done = subprocess.run([*command, "--fit-print", "on"], capture_output=True, text=True)
+        done = fit_params(prefix, path, context)
         _, weights, cache, _ = done.stdout.split()
         # Its own sum counts the buffer for computing twice, once for each backend that shares it.
         work = max(buffers(done.stderr, "compute")) + sum(buffers(done.stderr, "output"))
