@@ -108,13 +108,13 @@ class Served(Endpoint):
         start = self._start_child if child or options else self._start_here
         with ExitStack() as stack:
             log = stack.enter_context(self.log_file.open("w", buffering=1))
-            self.output = start(
-                stack, command, self.machine.env | (env or {}), limits, log, options
-            )
-            line = self.output.readline()
+            output = start(stack, command, self.machine.env | (env or {}), limits, log, options)
+            line = output.readline()
             if not line.startswith("export HF_ENDPOINT="):
                 code = self.process.wait() if child or options else self._exit_code
                 raise NotStarted(f"Exit code {code}: {words(self.log_file.read_text())}")
+            if "--console-port" in command:
+                self.console = output.readline().removeprefix("# Console:").strip()
             self.stop = stack.pop_all().close
         super().__init__(line.strip().partition("=")[2])
 

@@ -15,13 +15,18 @@ EXAMPLES = """
 modelvet-hub serve
 modelvet-hub serve --host 0.0.0.0 --cache-dir /srv/models --max-cache 500GB
 modelvet-hub serve --host 0.0.0.0 --tls-cert cert.pem --tls-key key.pem --allow-uploads
-modelvet-hub serve --policy modelvet.toml --locked
+modelvet-hub serve --policy modelvet.toml --console-port 8766
+modelvet-hub serve --locked
 """
 
 
 def serve(
     host: Annotated[str, Option(metavar="H", help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65535, metavar="N", help="0 picks a free one.")] = 8765,
+    console_port: Annotated[
+        int | None,
+        Option(min=0, max=65535, metavar="N", help="Serve the operator's console on loopback."),
+    ] = None,
     allow_host: Annotated[
         list[str] | None,
         Option(metavar="NAME", help="Also answer to this host name, such as a proxy's."),
@@ -70,7 +75,8 @@ def serve(
     from modelvet_hub.policy import fields
     from modelvet_hub.serve.listener import tls_context
     from modelvet_hub.serve.reloading import PolicyFiles
-    from modelvet_hub.serve.server import ServerOptions, run_until_stopped, server_cache
+    from modelvet_hub.serve.server import ServerOptions, run_until_stopped
+    from modelvet_hub.usage.database import server_cache
 
     settings = hub_settings(token=lend_token and None, endpoint=upstream, offline=offline)
     files = PolicyFiles(
@@ -85,6 +91,7 @@ def serve(
         cache_root=server_cache(cache_dir),
         host=host,
         port=port,
+        console_port=console_port,
         allowed_hosts=allow_host or (),
         cors_origins=cors_origin or (),
         tls=tls_context(tls_cert, tls_key),
@@ -97,6 +104,8 @@ def serve(
 
 def _announce(running: "Running") -> None:
     print(f"export HF_ENDPOINT={running.endpoint}", flush=True)
+    if running.console:  # not in the log, which others read; the # keeps `eval` working
+        print(f"# Console: {running.console}", flush=True)
 
 
 def _log(line: str) -> None:

@@ -14,8 +14,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from weakref import WeakSet
 
-from huggingface_hub import constants
-
 from modelvet_hub.hub.settings import HubSettings
 from modelvet_hub.model.errors import UsageError
 from modelvet_hub.model.observer import Observer
@@ -32,7 +30,6 @@ from modelvet_hub.serve.reloading import InForce, LivePolicy, PolicyFiles
 from modelvet_hub.serve.telemetry import Telemetry
 from modelvet_hub.serve.vetting import ServerGate
 from modelvet_hub.serve.xet import Tickets
-from modelvet_hub.store.cache import cache_root
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,6 +40,7 @@ class ServerOptions:
     cache_root: Path
     host: str = "127.0.0.1"
     port: int = 0
+    console_port: int | None = None
     allowed_hosts: Sequence[str] = ()
     cors_origins: Sequence[str] = ()
     tls: ssl.SSLContext | None = None
@@ -59,11 +57,7 @@ class ServerOptions:
 class Running:
     endpoint: str
     policy: LivePolicy
-
-
-def server_cache(given: str | None) -> Path:
-    """Return the server's cache folder. By default it lies beside the one that clients use."""
-    return cache_root(given or Path(constants.HF_HOME) / "modelvet-serve")
+    console: str | None  # its address, with its secret
 
 
 def run_until_stopped(options: ServerOptions, announce: Callable[[Running], None]) -> None:
@@ -169,7 +163,14 @@ async def serving(options: ServerOptions) -> AsyncIterator[Running]:
                 "HF_ENDPOINT points at this very server. Name the Hub with --upstream, as in "
                 "--upstream https://huggingface.co."
             )
-        yield Running(f"{address}/{options.secret}".removesuffix("/"), live)
+        console = None
+        if options.console_port is not None:
+            from modelvet_hub.console.server import console_running
+
+            console = await stack.enter_async_context(
+                console_running(options.console_port, options.cache_root, live)
+            )
+        yield Running(f"{address}/{options.secret}".removesuffix("/"), live, console)
 
 
 class _LoggingObserver(Observer):
