@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import os
 import re
 import shlex
 import sys
@@ -15,11 +16,14 @@ from modelvet_hub.model.address import Address, parse_address
 from modelvet_hub.model.errors import UsageError, describe
 from modelvet_hub.model.selection import Selection
 from modelvet_hub.model.wording import quoted
+from modelvet_hub.trust.lockfile import Lock
 
 MAX_LIST_BYTES = 8 << 20
 _MAX_FAULTS_SHOWN = 10
 _COMMENT = re.compile(r"(^|\s)#.*")
 _START_OF_OPTIONS = re.compile(r"\s(?=--)")
+# As `discover` writes it: the first place that uses the repo, and perhaps more after a comma.
+_PLACE_IN_COMMENT = re.compile(r"\s#\s+(\S.{0,1023}?):([1-9]\d{0,8})(?:,|\s*$)")
 _EVERYTHING = Selection()
 
 
@@ -29,7 +33,7 @@ class Target:
 
     address: Address
     selection: Selection
-    origin: tuple[str, int] | None = None  # the list file and line
+    origin: tuple[str, int] | None = None  # the line that uses the repo, or else the list's own
 
     @property
     def part(self) -> str | None:
@@ -68,6 +72,21 @@ def gather(
         first = unique.setdefault(target.key, target)
         unique[target.key] = replace(first, origin=first.origin or target.origin)
     return list(unique.values())
+
+
+def gather_set(
+    arguments: Sequence[str],
+    lists: Sequence[str],
+    endpoint: str,
+    for_all: Selection,
+    lock: Lock | None,
+) -> list[Target]:
+    """Like `gather`. Where no repo and no list is named, a lock stands for all its entries."""
+    if arguments or lists or lock is None:
+        return gather(arguments, lists, endpoint, for_all)
+    if not lock.repos:
+        raise UsageError("The lock file pins no repo.")
+    return [Target(entry.address, for_all) for entry in lock.repos]
 
 
 def shard(targets: Iterable[Target], spec: str) -> list[Target]:
@@ -126,13 +145,22 @@ def _read_list(name: str, parse: Callable[[str], Target]) -> Iterator[Target]:
     for number, line in enumerate(re.split(r"\r\n?|\n", _text_of(name)), start=1):
         if text := _COMMENT.sub("", line.lstrip("\ufeff")).strip():
             try:
-                yield replace(parse(text), origin=None if name == "-" else (name, number))
+                yield replace(parse(text), origin=_origin(line, name, number))
             except UsageError as error:
                 faults.append(f"{_title(name)}, line {number}: {error}")
                 if len(faults) == _MAX_FAULTS_SHOWN:
                     break
     if faults:
         raise UsageError("\n".join(faults))
+
+
+def _origin(line: str, name: str, number: int) -> tuple[str, int] | None:
+    """Give the place that a line's comment names, if that file is there, and else the line."""
+    if place := _PLACE_IN_COMMENT.search(line):
+        for path in (Path(place[1]), Path(name).parent / place[1]):
+            if os.path.isfile(path):  # noqa: PTH113 - Path.is_file raises for a name too long
+                return str(path), int(place[2])
+    return None if name == "-" else (name, number)
 
 
 def _text_of(name: str) -> str:

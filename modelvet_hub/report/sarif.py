@@ -1,7 +1,7 @@
 """SARIF 2.1.0, within the subset that GitHub's code scanning reads.
 
-There is one result for each group of alike findings. It points at the line of the list that names
-the repo, or at the scanned file.
+There is one result for each group of alike findings. It points at the line of code that uses the
+repo if the list's comment gives one, and otherwise at the list's line or the scanned file.
 """
 
 from __future__ import annotations

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from modelvet_hub.model.address import Address
+from modelvet_hub.model.address import Address, parse_address
 from modelvet_hub.model.attestation import LOCK_RULES, Attestation
 from modelvet_hub.model.errors import UsageError, describe
 from modelvet_hub.model.listing import is_hex_id
@@ -26,10 +26,18 @@ class LockedRepo:
     revision: str
     commit: str
     manifest: Manifest
+    # These two bind no pull, and a lock file may lack them.
+    license: str | None = None  # for a review, even if the publisher has deleted the commit
+    selected: tuple[str, ...] = ()  # how the files were asked for, unless all of them were
 
     @property
     def key(self) -> tuple[str, str]:
         return self.manifest.repo.lower(), self.revision  # the Hub ignores case in repo names
+
+    @property
+    def address(self) -> Address:
+        """The repo at its locked revision. Raises UsageError if either is no proper name."""
+        return parse_address(self.manifest.repo).with_options(self.revision, None)
 
     @property
     def attestation(self) -> Attestation:
@@ -72,6 +80,8 @@ class Lock:
     def to_text(self) -> str:
         repos = [
             {"repo": None, "revision": repo.revision, "commit": repo.commit}
+            | ({"license": repo.license} if repo.license else {})
+            | ({"selected": repo.selected} if repo.selected else {})
             | repo.manifest.to_json()
             for repo in self.repos
         ]
@@ -90,26 +100,35 @@ def lock_path(given: Path | None) -> Path:
 def read_lock(path: Path) -> Lock:
     """Read a lock file. Raises UsageError if it is missing or malformed."""
     try:
-        document = json.loads(path.read_bytes())
-        match document:
-            case {"version": 1, "repos": list(repos)}:
-                return Lock(tuple(map(_parse_repo, repos)))
-            case {"version": int(version)} if version > VERSION:
-                raise ValueError(f"version {version} needs a newer modelvet-hub")
-        raise ValueError("it needs a 'version' and a list of 'repos'")
+        return parse_lock(path.read_bytes())
     except FileNotFoundError:
         raise UsageError(f"There is no lock file {path}. `modelvet-hub lock` writes one.") from None
     except (OSError, ValueError, RecursionError) as error:
         raise UsageError(f"Cannot read the lock file {path}: {describe(error)}.") from None
 
 
+def parse_lock(data: bytes) -> Lock:
+    """Read the bytes of a lock file. Raises ValueError with the cause."""
+    match json.loads(data):
+        case {"version": 1, "repos": list(repos)}:
+            return Lock(tuple(map(_parse_repo, repos)))
+        case {"version": int(version)} if version > VERSION:
+            raise ValueError(f"version {version} needs a newer modelvet-hub")
+    raise ValueError("it needs a 'version' and a list of 'repos'")
+
+
 def _parse_repo(document: object) -> LockedRepo:
     match document:
-        case {"revision": str(revision), "commit": str(commit)} if is_hex_id(commit):
-            return LockedRepo(revision, commit, Manifest.from_json(document))
+        case {"revision": str(revision), "commit": str(commit), **rest} if is_hex_id(commit):
+            entry = LockedRepo(revision, commit, Manifest.from_json(document))
+            match rest.get("license"), rest.get("selected", []):
+                case str() | None as license, list(selected):
+                    return replace(entry, license=license, selected=tuple(map(str, selected)))
+            raise ValueError("a repo's 'license' must be text, and its 'selected' a list")
     raise ValueError("each repo needs a 'revision' and a full 'commit'")
 
 
 def _locked(report: RepoReport) -> LockedRepo:
     assert report.revision and report.commit
-    return LockedRepo(report.revision, report.commit, Manifest(report.repo, pins_of(report)))
+    manifest = Manifest(report.repo, pins_of(report))
+    return LockedRepo(report.revision, report.commit, manifest, report.license)
