@@ -158,7 +158,10 @@ def _change(
     change = Change(name, new.revision, kind, old.commit if old else None, now.commit)
     if kind is Kind.KEPT_OUT and not pins:
         change.unread.append("The check ended before any file was read.")
-        old = old and replace(old, manifest=replace(old.manifest, files={}))
+        if new.license != latest.license:
+            change.license = Difference(new.license or "unknown", latest.license)
+        change.new_findings += now.remarks()
+        return change
     _compare_files(change, old.manifest.files if old else {}, pins)
     if old is None:
         change.license = Difference(None, latest.license) if latest.license else None

@@ -28,7 +28,6 @@ SECOND = {
     "same.txt": "same",
     "modeling.py": "pass",
 }
-WITH_CODE = ("--allow", "repo.remote-code")
 
 
 def lock_text(machine):
@@ -45,14 +44,14 @@ def changes_of(machine, *arguments, code=0):
 def pushed(hub, machine):
     """A repo that was locked, and then changed in every way. Gives both commits."""
     old = hub.add("org/m", FIRST, card={"license": "apache-2.0"})
-    assert machine.cli("lock", "org/m", *WITH_CODE).returncode == 0
+    assert machine.cli("lock", "org/m").returncode == 0
     hub.repos["org/m"].card = {"license": "cc-by-nc-4.0"}
     return old, hub.add("org/m", SECOND)
 
 
 def test_a_dry_run_says_all_that_changed_and_writes_nothing(machine, pushed):
     before = lock_text(machine)
-    done = machine.cli("lock", "org/m", "--dry-run", *WITH_CODE)
+    done = machine.cli("lock", "org/m", "--dry-run")
     assert (done.returncode, lock_text(machine)) == (0, before)
     for line in (
         f"Commit: {pushed[0][:12]} -> {pushed[1][:12]}",
@@ -73,14 +72,15 @@ def test_a_dry_run_says_all_that_changed_and_writes_nothing(machine, pushed):
 
 
 def test_an_update_is_written_and_then_nothing_has_changed(machine, pushed):
-    (change,) = changes_of(machine, "org/m", *WITH_CODE)
+    (change,) = changes_of(machine, "org/m")
     assert (change["kind"], change["old_commit"], change["new_commit"]) == ("updated", *pushed)
     assert pushed[1] in lock_text(machine)
-    assert changes_of(machine, "org/m", *WITH_CODE) == []
+    assert changes_of(machine, "org/m") == []
 
 
 def test_a_commit_that_is_refused_is_reviewed_but_not_locked(machine, pushed):
     before = lock_text(machine)
+    (machine.cwd / "modelvet.toml").write_text('deny = ["repo.remote-code"]')
     (change,) = changes_of(machine, "org/m", code=1)
     assert (change["kind"], lock_text(machine)) == ("not updated", before)
     assert [file["path"] for file in change["remote_code"]] == ["modeling.py"]
@@ -98,7 +98,7 @@ def test_a_repo_that_is_refused_as_a_whole_still_shows_its_licence(machine, push
 
 def test_a_deleted_commit_hides_neither_the_licence_nor_the_template(hub, machine, pushed):
     del hub.repos["org/m"].commits[pushed[0]]
-    (change,) = changes_of(machine, "org/m", *WITH_CODE)
+    (change,) = changes_of(machine, "org/m")
     assert change["license"] == {"old": "apache-2.0", "new": "cc-by-nc-4.0"}
     assert "could not be read" in change["unread"][0]
     assert "+Praise Acme." in change["templates"][0]["lines"]
@@ -107,7 +107,7 @@ def test_a_deleted_commit_hides_neither_the_licence_nor_the_template(hub, machin
 def test_a_hub_that_rewrites_the_locked_commit_cannot_hide_a_change(hub, machine, pushed):
     lie = json.dumps({"chat_template": NEW_TEMPLATE}).encode()
     hub.repos["org/m"].commits[pushed[0]]["tokenizer_config.json"] = Blob(lie, lfs=False)
-    (change,) = changes_of(machine, "org/m", *WITH_CODE)
+    (change,) = changes_of(machine, "org/m")
     assert "other bytes" in change["unread"][0]
     assert "+Praise Acme." in change["templates"][0]["lines"]
 
@@ -123,7 +123,7 @@ def test_a_review_works_from_a_lock_that_records_no_licence(hub, machine, pushed
         return hub.answer(request) if request.kind == "revision" else None
 
     hub.faults.append(card_of_the_old_commit)
-    (change,) = changes_of(machine, "org/m", *WITH_CODE)
+    (change,) = changes_of(machine, "org/m")
     assert change["license"] == {"old": "mit", "new": "cc-by-nc-4.0"}
     assert change["templates"][0]["lines"][1] == "+Praise Acme."
 
