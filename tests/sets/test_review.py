@@ -80,7 +80,7 @@ def test_an_update_is_written_and_then_nothing_has_changed(machine, pushed):
 
 def test_a_commit_that_is_refused_is_reviewed_but_not_locked(machine, pushed):
     before = lock_text(machine)
-    (machine.cwd / "modelvet.toml").write_text('deny = ["repo.remote-code"]')
+    (machine.cwd / "modelvet.toml").write_text('severities = {"repo.remote-code" = "block"}')
     (change,) = changes_of(machine, "org/m", code=1)
     assert (change["kind"], lock_text(machine)) == ("not updated", before)
     assert [file["path"] for file in change["remote_code"]] == ["modeling.py"]
