@@ -69,7 +69,9 @@ class Machine:
 
     def _run_here(self, arguments, env=None, cwd=None, input="") -> subprocess.CompletedProcess:
         from modelvet_hub.cli.app import run_command
+        from modelvet_hub.system.memo import forget_everything
 
+        forget_everything()  # as a new process would have
         stdin, stdout, stderr = (
             io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8", "backslashreplace")
             for text in (input, "", "")

@@ -16,9 +16,17 @@ import numpy
 from testkit.checkpoints import zip_of
 
 _STORAGES = {
-    "float64": "Double", "float32": "Float", "float16": "Half", "bool": "Bool",
-    "int64": "Long", "int32": "Int", "int16": "Short", "int8": "Char", "uint8": "Byte",
-    "complex64": "ComplexFloat", "complex128": "ComplexDouble",
+    "float64": "Double",
+    "float32": "Float",
+    "float16": "Half",
+    "bool": "Bool",
+    "int64": "Long",
+    "int32": "Int",
+    "int16": "Short",
+    "int8": "Char",
+    "uint8": "Byte",
+    "complex64": "ComplexFloat",
+    "complex128": "ComplexDouble",
 }
 _MODULES = {name: types.ModuleType(name) for name in ("torch", "torch._utils", "torch.storage")}
 

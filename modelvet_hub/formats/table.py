@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 import importlib.util
-from collections.abc import Set
+from collections.abc import Collection, Set
 
 from modelvet_hub.formats import configs, gguf, indexes, pickles, safetensors, scripts, templates
 from modelvet_hub.formats.format import Format
@@ -64,6 +64,15 @@ def gives_roles(path: str, roles: Set[Role] = frozenset()) -> bool:
     """Whether a file of this name, in these roles, can change how other files are checked."""
     name = path.rpartition("/")[2]
     return any(row.gives_roles and row.kind_of(name, roles) in row.gives_roles for row in FORMATS)
+
+
+def siblings_of(paths: Collection[str], others: Collection[str]) -> set[str]:
+    """Return those of `others` that are judged together with any of `paths`, as shards are."""
+    found: set[str] = set()
+    for set_of in (row.set_of for row in FORMATS if row.set_of):
+        if sets := {key for path in paths if (key := set_of(path))}:
+            found.update(path for path in others if set_of(path) in sets)
+    return found
 
 
 def needs_listing(path: str) -> bool:

@@ -1,34 +1,36 @@
 """The gate: the steps that every file goes through, whichever command or function asked for it.
 
-| Step     | Takes                                  | Returns                                   |
-|----------|----------------------------------------|-------------------------------------------|
-| resolve  | an origin, a revision                  | a `Listing`: commit, paths, sizes, digests |
-| attest   | the listing, the policy                | `Attestation`s: who vouches for what      |
-| select   | the listing, selection, attestations   | a `Plan`: each file taken or left out     |
-| inspect  | the plan, the origin's readers         | what the checks saw in each file          |
-| decide   | all of that as `Evidence`, the policy  | the `Verdict`                             |
-| transfer | an accepted verdict, a `Store`         | staged files that are the inspected ones  |
-| publish  | the staged files                       | their paths, by atomic rename             |
+| Step     | Takes                          | Returns                                            |
+|----------|--------------------------------|----------------------------------------------------|
+| survey   | an origin, a revision          | the commit's listing, attestations and file roles  |
+| select   | the survey, the selection      | a `Plan`: each file taken or left out              |
+| inspect  | the plan, the origin's readers | what the checks saw in each file                   |
+| decide   | all that `Evidence`, a policy  | the `Verdict`                                      |
+| transfer | an accepted verdict, a `Store` | staged files that are the inspected ones           |
+| publish  | the staged files               | their paths, by flush and atomic rename            |
 
 `vet` runs the steps up to the verdict, which is all that `audit`, `lock`, `scan` and a dry run
-need. A pull goes on to `deliver`. Each step is the module of its name.
+need. A pull goes on to `deliver`. Each step is the module of its name, and the survey also uses
+`resolve` and `attest`.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import ExitStack
 from dataclasses import replace
 
 from modelvet_hub.formats.budget import OverBudget
 from modelvet_hub.gate.attest import attest
 from modelvet_hub.gate.context import Context, Request
 from modelvet_hub.gate.decide import Verdict, decide
-from modelvet_hub.gate.download import Watcher
+from modelvet_hub.gate.download import Download, Watcher
 from modelvet_hub.gate.evidence import Evidence
 from modelvet_hub.gate.inspect import Inspector
 from modelvet_hub.gate.publish import publish
 from modelvet_hub.gate.resolve import plan_lookup, resolve
-from modelvet_hub.gate.select import hint_for, select
+from modelvet_hub.gate.select import hint_for, may_be_left_out, select
+from modelvet_hub.gate.survey import incomplete, read_siblings, survey_roles, with_data_files
 from modelvet_hub.gate.transfer import FileFailed, confirm, staging, transfer
 from modelvet_hub.model.errors import UsageError
 from modelvet_hub.model.reports import Outcome
@@ -42,14 +44,14 @@ def vet(context: Context, request: Request) -> Verdict:
     evidence = Evidence(request.origin.name, request.selection)
     try:
         for evidence in _gather(context, request):
-            # A repo that is refused as a whole is not worth another request.
-            if evidence.findings and decide(evidence, context.policy).refused:
+            verdict = decide(evidence, context.policy)
+            if verdict.refused:  # a repo that is refused as a whole is not worth another request
                 break
-        return decide(evidence, context.policy)
+        return verdict
     except UsageError:
         raise
     except Exception as error:  # even a fault of ours is one repo's error, and never a pass
-        return decide(evidence.ended_by(error), context.policy)
+        return decide(_ended_by(evidence, error), context.policy)
 
 
 def deliver(
@@ -67,19 +69,31 @@ def deliver(
     """
     if verdict.report.outcome is not Outcome.ACCEPTED:
         return verdict
+    downloads: list[Download] = []
+    staged: set[str] = set()
     try:
-        with staging(context, verdict, store, fresh, watcher) as downloads:
-            transfer(context, downloads)
-            confirm(context, downloads)
+        with ExitStack() as stack:
+            # A file that is read whole only now may name further files that the model needs.
+            while files := [f for f in verdict.deliverable() if f.file.entry.path not in staged]:
+                staged.update(each.file.entry.path for each in files)
+                listing = verdict.evidence.listing
+                new = stack.enter_context(staging(context, listing, files, store, fresh, watcher))
+                transfer(context, new)
+                confirm(context, new)
+                downloads += new
+                verdict = _with_downloads_inspected(context, verdict, store, new)
+                downloads = _still_wanted(verdict, downloads)
+                if verdict.report.outcome is not Outcome.ACCEPTED:
+                    return verdict
             return publish(context, verdict, store, downloads)
     except FileFailed as failed:
         return decide(verdict.evidence.blaming(failed.paths, failed.error), context.policy)
     except Exception as error:
-        return decide(verdict.evidence.ended_by(error), context.policy)
+        return decide(_ended_by(verdict.evidence, error), context.policy)
 
 
 def _gather(context: Context, request: Request) -> Iterator[Evidence]:
-    """Run the steps before the decision, and yield what is known after each."""
+    """Run the steps before the decision, and yield what is known wherever it could refuse."""
     policy = context.policy
     lookup = plan_lookup(context, request)
     selection = lookup.query.selection
@@ -87,35 +101,94 @@ def _gather(context: Context, request: Request) -> Iterator[Evidence]:
     yield known
 
     origin, listing, findings = resolve(context, request, lookup)
-    yield (known := replace(known, listing=listing, findings=known.findings + findings))
+    known = replace(known, origin=origin, listing=listing, findings=known.findings + findings)
+    yield known
 
-    # A note is not worth one more request to a loader that fetches its files one by one.
+    # Naming an unknown signer costs a request, which a loader would pay for each of its files.
     attestations, findings = attest(
         origin, listing, lookup.locked, policy, note_unknown_signer=not selection.names_only
     )
     yield (known := replace(known, attestations=attestations, findings=known.findings + findings))
 
-    plan = select(known, policy)
-    if hint := hint_for(known, plan):
+    inspector = Inspector(context, known, request.store, all_sha256=request.all_sha256)
+    known = replace(known, listing=survey_roles(inspector, origin, listing, selection.only_paths))
+    known = _select_and_inspect(context, inspector, known, listing_only=request.listing_only)
+    if hint := hint_for(known, known.plan):
         context.observer.hint(hint)
-
-    # A config or an index may turn out to name a file that the plan left out.
-    inspector = Inspector(context, request, origin, known)
-    while unread := [entry for path, entry in plan.taken.items() if path not in known.files]:
-        try:
-            inspector.inspect(unread)
-        except OverBudget as error:
-            yield replace(known, findings=(*known.findings, error.finding))
-            raise  # not reached, since that finding refuses the repo
-        known = replace(known, files=inspector.files)
-        plan = select(known, policy)
-
-    earlier = {path: origin.delivered_earlier(listing, path) for path in plan.left_out}
+    earlier = {path: origin.delivered_earlier(listing, path) for path in known.plan.left_out}
     yield replace(
         known,
+        left_behind={path: file for path, file in earlier.items() if file},
+        lacking=tuple(origin.lacking(known.listing, selection)),
+    )
+
+
+def _select_and_inspect(
+    context: Context, inspector: Inspector, known: Evidence, *, listing_only: bool = False
+) -> Evidence:
+    """Select and inspect in turn, since what a file holds can change which others are needed."""
+    origin = inspector.origin
+    while True:
+        plan = select(known, context.policy)
+        due = may_be_left_out(known, plan) if listing_only else plan.taken
+        if not (unread := [entry for path, entry in due.items() if path not in known.files]):
+            break
+        inspector.inspect(unread)
+        files = {path: inspector.files[path] for path in (*known.files, *due)}
+        listing = with_data_files(inspector, origin, known.listing)
+        known = replace(known, files=files, listing=listing)
+
+    uninspected = {path: entry for path, entry in plan.taken.items() if path not in known.files}
+    if uninspected:
+        taken = {path: entry for path, entry in plan.taken.items() if path in known.files}
+        optional = {path: reason for path, reason in plan.optional.items() if path in taken}
+        plan = replace(plan, taken=taken, optional=optional)
+    listing, siblings = read_siblings(inspector, origin, known.listing, plan.taken)
+    unselected = [each for path, each in inspector.files.items() if path not in plan.taken]
+    return replace(
+        known,
+        listing=listing,
         plan=plan,
+        siblings=siblings,
+        uninspected=uninspected,
         steps_allowed=inspector.budget.steps,
         steps_spent=inspector.budget.spent,
-        left_behind={path: file for path, file in earlier.items() if file},
-        lacking=tuple(origin.lacking(listing, selection)),
+        failure=incomplete([*unselected, *siblings.values()]),
     )
+
+
+def _with_downloads_inspected(
+    context: Context, verdict: Verdict, store: Store, downloads: list[Download]
+) -> Verdict:
+    """Inspect on disk each file that ranges could not read through, and decide again."""
+    known = verdict.evidence
+    unread = [each for each in verdict.deliverable() if each.inspection and each.inspection.unread]
+    if not unread:
+        return verdict
+    inspector = Inspector(context, known, store)
+    copies = {path: download.staged.path for download in downloads for path in download.paths}
+    for entry in (examined.file.entry for examined in unread):
+        if entry.path not in copies:  # another run delivered it while this one waited
+            found = store.find(str(known.listing.commit), entry)
+            assert found
+            copies[entry.path] = found[0]
+        inspector.inspect_again(entry.path, copies[entry.path])
+    listing = with_data_files(inspector, inspector.origin, known.listing)
+    known = replace(known, files=dict(inspector.files), listing=listing)
+    return decide(_select_and_inspect(context, inspector, known), context.policy)
+
+
+def _still_wanted(verdict: Verdict, downloads: list[Download]) -> list[Download]:
+    """Throw away the downloads that turned out to be refused or left out, and return the rest."""
+    passed = (Outcome.ACCEPTED, Outcome.UNVERIFIED)
+    wanted = {file.path for file in verdict.report.files if file.outcome in passed}
+    for download in downloads:
+        if wanted.isdisjoint(download.paths):
+            download.discard()
+    return [download for download in downloads if not wanted.isdisjoint(download.paths)]
+
+
+def _ended_by(evidence: Evidence, error: Exception) -> Evidence:
+    if isinstance(error, OverBudget):
+        return replace(evidence, findings=(*evidence.findings, error.finding))
+    return evidence.ended_by(error)

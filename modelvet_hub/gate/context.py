@@ -11,6 +11,7 @@ from pathlib import Path
 from modelvet_hub.hub.client import Client
 from modelvet_hub.hub.settings import HubSettings
 from modelvet_hub.model.address import Address
+from modelvet_hub.model.listing import Listing
 from modelvet_hub.model.observer import Observer
 from modelvet_hub.model.selection import Selection
 from modelvet_hub.origins.hub import HubOrigin
@@ -50,10 +51,15 @@ class Context:
         return cache if local_dir is None else LocalDirStore(local_dir, cache, source)
 
     def hub(
-        self, address: Address, store: Store | None = None, *, fresh: bool = False
+        self,
+        address: Address,
+        store: Store | None = None,
+        *,
+        fresh: bool = False,
+        resolved: Listing | None = None,
     ) -> HubOrigin:
-        """Return a repo on the Hub as an origin. Unless `fresh`, it reuses what `store` holds."""
-        return HubOrigin(self.client, address, self.observer, store, fresh=fresh)
+        """Return a repo on the Hub as an origin. `HubOrigin` describes the arguments."""
+        return HubOrigin(self.client, address, store, fresh=fresh, resolved=resolved)
 
 
 @dataclass(frozen=True)
@@ -65,4 +71,5 @@ class Request:
     store: Store | None = None  # where the files will be delivered, if they will be
     stand_in: StoredOrigin | None = None  # may take the origin's place
     all_sha256: bool = False  # learn every file's sha256, as a lock file or a signature needs
+    listing_only: bool = False  # inspect only what decides which files are left out
     warn_if_moved: bool = False  # ask whether a locked branch has moved on, at one more request

@@ -165,16 +165,18 @@ def _departures(evidence: Evidence) -> Iterator[Located]:
 
 def _across_files(evidence: Evidence, kept: Iterable[str]) -> Iterable[Located]:
     listing = evidence.listing
-    inspected = {path: seen for path in kept if (seen := evidence.files[path].inspection)}
+    together = {**evidence.siblings, **{path: evidence.files[path] for path in kept}}
+    inspected = {path: each.inspection for path, each in together.items() if each.inspection}
     # A partial listing lacks what was never asked for; a whole pull from it must still be whole.
-    complete = not listing.partial or not evidence.selection.names_only
+    complete = listing.knows_every_path or not evidence.selection.names_only
     listed = listing.paths | listing.absent if listing.absent else listing.paths
     sizes = {path: entry.size for path, entry in listing.entries.items()}
     try:
         with Budget(evidence.steps_allowed, evidence.steps_spent).in_force():
-            return check_repo(RepoView(inspected, listed, complete, sizes))
+            found = check_repo(RepoView(inspected, listed, complete, sizes))
     except OverBudget as error:
         return [(None, error.finding)]
+    return [(path, finding) for path, finding in found if path not in evidence.siblings]
 
 
 def _left_out_warning(entry: Entry, rule: str) -> Finding:

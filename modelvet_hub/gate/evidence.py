@@ -8,14 +8,14 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from modelvet_hub.formats.inspection import Inspection
-from modelvet_hub.formats.routing import Readings
+from modelvet_hub.formats.routing import NameHints
 from modelvet_hub.gate.reader import Span
 from modelvet_hub.model.attestation import Attestation
 from modelvet_hub.model.findings import Finding
-from modelvet_hub.model.listing import Listing
+from modelvet_hub.model.listing import Entry, Listing
 from modelvet_hub.model.plan import Plan
 from modelvet_hub.model.selection import Selection
-from modelvet_hub.origins.origin import OpenFile
+from modelvet_hub.origins.origin import OpenFile, Origin
 from modelvet_hub.store.inspections import Inspected
 
 
@@ -30,7 +30,7 @@ class Examined:
     content: bytes | None = None  # all of a small file, if it was kept
     bytes_read: int = 0
     failure: Exception | None = None
-    to_cache: tuple[Readings, Inspected] | None = None  # to be recorded once it is published
+    to_cache: tuple[NameHints, Inspected] | None = None  # to be recorded once it is published
 
 
 @dataclass(frozen=True)
@@ -41,10 +41,13 @@ class Evidence:
     selection: Selection
     revision: str | None = None
     listing: Listing = field(default_factory=lambda: Listing({}))
+    origin: Origin | None = None  # where the listing came from
     findings: tuple[Finding, ...] = ()  # about the repo as a whole
     attestations: tuple[Attestation, ...] = ()
     plan: Plan = field(default_factory=Plan)
     files: Mapping[str, Examined] = field(default_factory=dict)
+    siblings: Mapping[str, Examined] = field(default_factory=dict)  # shards that are not selected
+    uninspected: Mapping[str, Entry] = field(default_factory=dict)  # see `Request.listing_only`
     steps_allowed: float = math.inf  # the repo's budget
     steps_spent: float = 0.0  # by the checks of single files
     left_behind: Mapping[str, Path] = field(default_factory=dict)  # left out, yet on disk already

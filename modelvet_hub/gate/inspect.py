@@ -4,25 +4,33 @@ from __future__ import annotations
 
 import math
 import threading
-from collections.abc import Hashable, Iterable, Sequence, Set
+from collections.abc import Hashable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from modelvet_core import DEFAULT, STRICT
 from modelvet_hub.formats.budget import Budget, OverBudget, allowance_for, spend
-from modelvet_hub.formats.inspection import Role
+from modelvet_hub.formats.inspection import Inspection
 from modelvet_hub.formats.roles import Roles
-from modelvet_hub.formats.routing import Readings, inspect_as
-from modelvet_hub.gate.context import Context, Request
+from modelvet_hub.formats.routing import NameHints, inspect_as
+from modelvet_hub.formats.table import gives_roles
+from modelvet_hub.gate.context import Context
 from modelvet_hub.gate.evidence import Evidence, Examined
 from modelvet_hub.gate.reader import Reader, Span
 from modelvet_hub.model.digests import confirmed_sha256
 from modelvet_hub.model.errors import CouldNotCheck, WrongBytes
 from modelvet_hub.model.listing import Entry
-from modelvet_hub.origins.origin import OpenFile, Origin
-from modelvet_hub.policy.policy import Policy, judge, waives_by_digest
-from modelvet_hub.store.inspections import Inspected, InspectionCache, assets_folder
+from modelvet_hub.origins.origin import OpenFile
+from modelvet_hub.policy.policy import Policy, denies_by_digest, judge, waives_by_digest
+from modelvet_hub.store.inspections import (
+    Inspected,
+    InspectionCache,
+    assets_folder,
+    checker_version,
+)
+from modelvet_hub.store.store import Store
+from modelvet_hub.system.memo import Memo
 from modelvet_hub.system.workers import check_cancelled, for_each
 
 # A few files may fail on their own. After that it is the Hub, and asking on only wastes time.
@@ -35,84 +43,137 @@ _STEPS_PER_REFERENCE = 8  # each name of an index has its own paths for the plan
 _STEPS_PER_ROUND = 50_000  # a further round waits for its requests, and may lead to another
 _STEPS_PER_NAME = 3  # to match a name with the roles that are given
 
+_SIBLINGS: Memo[Inspection] = Memo(lambda inspection: len(inspection.tensor_names))
+
 
 class Inspector:
-    """Inspects the files of one repo, under one budget and with each blob's work done once."""
+    """Inspects the files of one repo, under one budget and with each blob's work done once.
 
-    def __init__(self, context: Context, request: Request, origin: Origin, known: Evidence) -> None:
-        self.files: dict[str, Examined] = {}
+    It goes on from the files and the budget in `known`. `store` is where they will be delivered.
+    """
+
+    def __init__(
+        self, context: Context, known: Evidence, store: Store | None, *, all_sha256: bool = False
+    ) -> None:
+        assert known.origin
+        self.origin = known.origin
+        self.files = dict(known.files)
+        self.references = dict(known.listing.references)
+        self.roles = Roles(self.references)
         self.budget = _budget_for(known, context.policy)
-        self._context, self._origin, self._listing = context, origin, known.listing
-        self._all_sha256 = request.all_sha256 or bool(known.attestations)
-        most = context.client.connections
-        self._workers = most if request.store else min(most, _FILES_AT_ONCE)
-        self._stored = request.store and inspection_cache(context, request.store.private)
+        self._context, self._listing = context, known.listing
+        self._all_sha256 = all_sha256 or bool(known.attestations)
+        self._stored = store and inspection_cache(context, store.private)
         # A pull relies on no audit, and what goes into a lock file is read afresh, since it lasts.
-        is_audit = not (request.store or request.all_sha256 or known.listing.on_disk)
+        is_audit = not (store or all_sha256 or known.listing.on_disk)
         self._audited = inspection_cache(context, assets_folder()) if is_audit else None
-        self._roles: dict[str, Set[Role]] = {}  # of the few files that have any
+        most = context.client.connections
+        self._workers = most if store else min(most, _FILES_AT_ONCE)
         self._remote_failures: list[Exception] = []
-        self._room_in_memory = threading.Semaphore(_KEPT_SMALL_FILES if request.store else 0)
+        self._room_in_memory = threading.Semaphore(_KEPT_SMALL_FILES if store else 0)
+
+    @property
+    def checks(self) -> str:
+        """The version of the checks. What another version found in a config is read again."""
+        return checker_version()
 
     def inspect(self, entries: Sequence[Entry]) -> None:
         """Add these files to `files`. One that cannot be read is added with its failure.
 
-        A file is inspected again if one of the others gives it a role that its name did not.
+        A file is inspected again if one of the others gives it a role that it did not have.
         """
+        entries = [entry for entry in entries if entry.path not in self.files]
         while entries:
             self._context.observer.checking(len(entries))
             slow = []
             for names in _by_blob(entries):
                 # With nothing to wait for, threads only contend, and take three times as long.
-                if self._origin.is_at_hand(self._listing, names[0]):
+                if self.origin.is_at_hand(self._listing, names[0]):
                     self._inspect_blob(names)
                 else:
                     slow.append(names)
             for_each(self._inspect_blob, slow, self._workers)
-            entries = self._with_new_roles()
+            entries = self._with_new_roles(entries)
 
-    def _with_new_roles(self) -> list[Entry]:
-        inspected = {path: seen.inspection for path, seen in self.files.items() if seen.inspection}
-        roles = Roles(inspected)
-        if not roles.looked_at:
+    def inspect_siblings(self, entries: Sequence[Entry]) -> dict[str, Examined]:
+        """Inspect files that are not delivered, but that the checks across files need.
+
+        A loader asks for one shard after another, so each header is kept in memory for a while.
+        """
+        siblings = {}
+
+        def inspect(entry: Entry) -> None:
+            key = self._context.client.public_endpoint, self._context.policy.profile, entry
+            is_kept = self._stored and entry.etag and not entry.local
+            if is_kept and (inspection := _SIBLINGS.get(key)):
+                siblings[entry.path] = Examined(OpenFile(entry), inspection)
+                return
+            examined = siblings[entry.path] = self._inspect_entry(entry, {})
+            if is_kept and examined.inspection:
+                _SIBLINGS.put(key, examined.inspection)
+
+        for_each(inspect, entries, self._workers)
+        return siblings
+
+    def inspect_again(self, path: str, copy: Path) -> None:
+        """Inspect a file anew, from a download of it that has been confirmed."""
+        before = self.files[path]
+        file = OpenFile(before.file.entry, copy, sha256=before.sha256)
+        whole = self._examine(file, self._hints(file.entry), [])
+        self.files[path] = replace(whole, file=before.file, bytes_read=before.bytes_read)
+
+    def _with_new_roles(self, inspected: Iterable[Entry]) -> list[Entry]:
+        """Take in what these files name, and return the files whose checks that changes."""
+        named = {
+            path: inspection.references
+            for path in (entry.path for entry in inspected)
+            if (inspection := self.files[path].inspection) and inspection.references
+            if gives_roles(path, self.roles.of(path))
+            if inspection.references != self.references.get(path)
+        }
+        if not named:
             return []
-        self.budget.spend(_STEPS_PER_NAME * (roles.looked_at + len(inspected)))
-        changed = []
-        for path in inspected:
-            if new := roles.of(path).difference(self._roles.get(path, ())):
-                entry = self._listing.entries[path]
-                before = self._readings(entry)
-                self._roles[path] = new.union(self._roles.get(path, ()))
-                if self._readings(entry) != before:
-                    changed.append(entry)
+        for path, names in named.items():  # roles are only ever added, so the rounds must end
+            earlier = self.references.get(path)
+            self.references[path] = {**names, **earlier} if earlier else names
+        before, self.roles = self.roles, Roles(self.references)
+        self.budget.spend(_STEPS_PER_NAME * (self.roles.looked_at + len(self.files)))
+        changed = [
+            entry
+            for path, examined in self.files.items()
+            if examined.inspection and (roles := before.of(path)) != self.roles.of(path)
+            if self._hints(entry := examined.file.entry) != NameHints.of(entry.name, roles)
+        ]
         self.budget.spend(_STEPS_PER_ROUND if changed else 0)
         return changed
 
-    def _readings(self, entry: Entry) -> Readings:
-        return Readings.of(entry.name, self._roles.get(entry.path, frozenset()))
+    def _hints(self, entry: Entry) -> NameHints:
+        return NameHints.of(entry.name, self.roles.of(entry.path))
 
     def _inspect_blob(self, names: Sequence[Entry]) -> None:
         """Inspect the entries that hold the same bytes. Those read alike share the work."""
-        done: dict[tuple[Readings, bool], Examined] = {}
+        done: dict[tuple[NameHints, bool], Examined] = {}
         for entry in names:
             check_cancelled()
             self.files[entry.path] = self._inspect_entry(entry, done)
             self._context.observer.checked()
 
-    def _inspect_entry(self, entry: Entry, done: dict[tuple[Readings, bool], Examined]) -> Examined:
-        file, readings = OpenFile(entry, entry.local), self._readings(entry)
+    def _inspect_entry(
+        self, entry: Entry, done: dict[tuple[NameHints, bool], Examined]
+    ) -> Examined:
+        file, hints = OpenFile(entry, entry.local), self._hints(entry)
         spans: list[Span] = []
         try:
             if len(self._remote_failures) >= MAX_REMOTE_FAILURES:
                 raise self._remote_failures[0]
-            with self._origin.turn():
-                file = self._origin.open(self._listing, entry)
+            with self.origin.turn():
+                file = self.origin.open(self._listing, entry)
                 # A copy on disk is never judged by what the Hub sent for another name.
-                key = readings, file.copy is None
+                key = hints, file.copy is None
                 if (twin := done.get(key)) and twin.inspection:
                     self.budget.spend(_STEPS_PER_REFERENCE * len(twin.inspection.references))
                     return replace(twin, file=file, bytes_read=file.bytes_read)
-                examined = self._examine(file, readings, spans)
+                examined = self._examine(file, hints, spans)
         except (WrongBytes, CouldNotCheck, OSError) as error:
             if not entry.local and not isinstance(error, WrongBytes):
                 self._remote_failures.append(error)
@@ -122,19 +183,20 @@ class Inspector:
         done[key] = examined
         return examined
 
-    def _examine(self, file: OpenFile, readings: Readings, spans: list[Span]) -> Examined:
-        examined = self._recall(file, readings) or self._read(file, readings, spans)
+    def _examine(self, file: OpenFile, hints: NameHints, spans: list[Span]) -> Examined:
+        examined = self._recall(file, hints) or self._read(file, hints, spans)
         assert examined.inspection
-        waivable = examined.inspection.findings and waives_by_digest(self._context.policy)
-        if examined.sha256 is None and (self._all_sha256 or waivable):
+        policy = self._context.policy
+        waivable = examined.inspection.findings and waives_by_digest(policy)
+        if examined.sha256 is None and (self._all_sha256 or waivable or denies_by_digest(policy)):
             # The listing gives only the git id of a file outside LFS, so it has to be read.
             examined = replace(examined, sha256=file.hash(), bytes_read=file.entry.size)
         return examined
 
-    def _recall(self, file: OpenFile, readings: Readings) -> Examined | None:
-        remembered = self._audited.get(file.entry, readings) if self._audited else None
+    def _recall(self, file: OpenFile, hints: NameHints) -> Examined | None:
+        remembered = self._audited.get(file.entry, hints) if self._audited else None
         if self._stored and file.copy and file.sha256:  # the copy is known to have its digest
-            remembered = self._stored.get(file.entry, readings, file.copy)
+            remembered = self._stored.get(file.entry, hints, file.copy)
         if not remembered:
             return None
         if self._listing.gated and file.remote:  # knowing the bytes is not having access to them
@@ -143,23 +205,25 @@ class Inspector:
             spend(remembered.steps)  # or a repo could pass only because it was audited before
         return Examined(file, remembered.inspection, file.sha256 or remembered.sha256)
 
-    def _read(self, file: OpenFile, readings: Readings, spans: list[Span]) -> Examined:
+    def _read(self, file: OpenFile, hints: NameHints, spans: list[Span]) -> Examined:
         entry, sha256, content = file.entry, file.sha256, None
         profile = STRICT if self._context.policy.profile == "strict" else DEFAULT
         with self.budget.in_force(allowance_for(entry.size)) as meter:
-            reader = Reader(entry, file.stream, spans, hashing=not file.copy)
+            reader = Reader(entry, file.stream, spans, hashing=not file.copy, cheap=bool(file.copy))
             if len(reader.head) == entry.size and (digests := reader.digests()):
                 confirmed_sha256(entry, digests)  # wrong bytes are not worth checking
                 content = reader.head
-            inspection = inspect_as(readings, reader, profile)
+            inspection = inspect_as(hints, reader, profile)
         # Only a file that was read whole can be tied to its digest. For any other, one wrong
         # reply would be remembered for good.
         if digests := reader.digests():
             sha256 = confirmed_sha256(entry, digests)
         inspected = Inspected(inspection, sha256, meter.spent)
-        if digests and self._audited:
-            self._audited.put(entry, readings, inspected)
-        to_cache = (readings, inspected) if inspection.format != "unknown" else None
+        if digests and self._audited and not inspection.unread:
+            self._audited.put(entry, hints, inspected)
+        to_cache = (
+            (hints, inspected) if inspection.format != "unknown" and not inspection.unread else None
+        )
         bytes_read = max(file.bytes_read, _total(spans))
         return Examined(file, inspection, sha256, spans, content, bytes_read, to_cache=to_cache)
 
@@ -174,8 +238,10 @@ def _budget_for(known: Evidence, policy: Policy) -> Budget:
     sizes = {e.etag or e.path: e.size for e in known.listing.entries.values()}
     size = max(sum(sizes.values()), UNLISTED_REPO_BYTES if known.listing.partial else 0)
     budget = Budget.for_repo(size)
-    refusal = judge(policy, OverBudget(budget.steps).finding, known.judged_as, None)
-    return budget if refusal.blocks else Budget(math.inf)
+    refusal = judge(
+        policy, OverBudget(budget.steps).finding, known.judged_as, None, listing=known.listing
+    )
+    return Budget(budget.steps if refusal.blocks else math.inf, known.steps_spent)
 
 
 def _by_blob(entries: Iterable[Entry]) -> list[list[Entry]]:

@@ -35,12 +35,7 @@ def plan_lookup(context: Context, request: Request) -> Lookup:
     address = request.origin.address
     revision = address.ref if address else None
     policy = context.policy
-    query = Query(
-        revision or DEFAULT_REVISION,
-        request.selection,
-        signature_files(policy),
-        checks_publisher=policy.allowed_publishers is not None or bool(policy.denied_publishers),
-    )
+    query = Query(revision or DEFAULT_REVISION, request.selection, signature_files(policy))
     if not address or not context.lock:
         return Lookup(query, revision)
     locked = context.lock.find(address)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Mapping
 
+from modelvet_hub.formats.roles import named_by
 from modelvet_hub.formats.table import code_format_by_name, is_named_weights
 from modelvet_hub.gate.evidence import Evidence
 from modelvet_hub.gate.resolve import unsafe_path_findings
@@ -41,6 +41,18 @@ def select(known: Evidence, policy: Policy) -> Plan:
     if not listing.on_disk and (unwritable := _unwritable(taken)):
         return Plan(findings=unwritable)
     return Plan(taken, left_out, optional)
+
+
+def may_be_left_out(known: Evidence, plan: Plan) -> dict[str, Entry]:
+    """Return the taken files whose content decides whether they are delivered or left out."""
+    if known.selection.locked is not None:
+        return {}
+    layout = _layout(known, {**plan.taken, **{p: out.entry for p, out in plan.left_out.items()}})
+    return {
+        path: entry
+        for path, entry in plan.taken.items()
+        if not is_named_weights(path) and layout.part(path) is not Part.NEEDED
+    }
 
 
 def hint_for(known: Evidence, plan: Plan) -> str | None:
@@ -82,15 +94,14 @@ def _wanted(known: Evidence) -> list[str]:
 
 
 def _layout(known: Evidence, entries: Mapping[str, Entry]) -> Layout:
-    named: dict[str, list[str]] = defaultdict(list)
+    references = dict(known.listing.references)
     unnamed_weights = set()
     for path, examined in known.files.items():
         if inspection := examined.inspection:
-            for target in inspection.referenced_from(path):
-                named[target].append(path)
+            references[path] = inspection.references
             if inspection.format in WEIGHT_FORMATS and not is_named_weights(path):
                 unnamed_weights.add(path)
-    return Layout(entries, dict(named), unnamed_weights)
+    return Layout(entries, named_by(references), unnamed_weights)
 
 
 def _code_files(

@@ -19,6 +19,7 @@ from modelvet_hub.model.listing import (
     is_hex_id,
     license_text,
     parse_time,
+    path_fault,
 )
 from modelvet_hub.model.wording import quoted, some
 
@@ -37,20 +38,23 @@ def resolve_revision(
 ) -> Listing:
     """Ask which commit a revision stands for.
 
-    The listing describes the repo, but has no files. It is `partial` if the repo is very large.
+    The listing describes the repo, but has no entries. If the repo is very large, it is `partial`
+    and has the files' paths.
     """
     url = api_url(client, address, "revision", revision)
     answer, _ = client.json(url, timeout=client.settings.metadata_timeout, tries=tries)
     document = answer if isinstance(answer, dict) else {}
     name, card = document.get("id"), document.get("cardData")
     files = document.get("siblings")
+    is_large = isinstance(files, list) and len(files) > PAGES_FOR_NAMED_FILES * _PAGE_ENTRIES
     card = card if isinstance(card, dict) else {}
     licenses, license_name = card_license(card)
     return Listing(
         {},
         checked_commit(document.get("sha"), revision),
         name if isinstance(name, str) and is_repo_id(name) else None,
-        partial=isinstance(files, list) and len(files) > PAGES_FOR_NAMED_FILES * _PAGE_ENTRIES,
+        partial=is_large,
+        absent=_sibling_paths(files) if is_large else None,
         gated=bool(document.get("gated")),
         # If a mirror does not say, only an answer given without a token shows a repo to be public.
         private=bool(document.get("private", client.has_token)),
@@ -77,12 +81,11 @@ def list_files(
     tree = api_url(client, address, "tree", commit)
     query = "recursive=true&expand=false"
     found, queries, last_page = _Found(), set(), None
-    pages_first = 0 if resolved.partial else PAGES_FOR_NAMED_FILES
-    for pages_read in range(MAX_PAGES):
-        if named and pages_read == pages_first:
-            described = _describe(client, address, commit, named, tries)
-            if not described.any_folder:
-                return replace(resolved, entries=described.files, partial=True)
+    if named and resolved.partial:
+        described = _describe(client, address, commit, named, tries)
+        if not described.any_folder:
+            return resolved.with_entries(described.files)
+    for _ in range(MAX_PAGES):
         page, next_link = client.json(f"{tree}?{query}", tries=tries)
         found.add(page)
         queries.add(query)
@@ -97,7 +100,7 @@ def list_files(
             if found.others:
                 others = some(found.others, 3)
                 client.observer.notice(f"Passing over {others}: not listed as a file or a folder.")
-            return replace(resolved, entries=found.files, partial=False)
+            return replace(resolved, entries=found.files, partial=False, absent=None)
         last_page = page
     raise CouldNotCheck(f"The repo's listing runs past the limit of {MAX_PAGES} pages.")
 
@@ -201,6 +204,11 @@ def api_url(client: Client, address: Address, action: str, revision: str | None 
     """The address of one of a repo's API routes."""
     url = f"{client.settings.endpoint}/api/{address.repo_type}s/{address.repo}/{action}"
     return url if revision is None else f"{url}/{quote(revision, safe='')}"
+
+
+def _sibling_paths(siblings: Any) -> frozenset[str]:
+    names = (item.get("rfilename") for item in siblings if isinstance(item, dict))
+    return frozenset(name for name in names if isinstance(name, str) and not path_fault(name))
 
 
 def _query_of(link: str) -> str:

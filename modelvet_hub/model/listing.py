@@ -6,7 +6,7 @@ import hashlib
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
@@ -18,6 +18,8 @@ MAX_NAME_BYTES = 255
 MAX_LICENSE_LENGTH = 200
 CARD = "README.md"
 
+# The Hub's description of a repo may name only some of its files once there are this many.
+_MOST_SIBLINGS = 50_000
 _ON_WINDOWS = os.name == "nt"
 _HEX_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 _WINDOWS_SPECIAL = re.compile(r'(?i)[<>:"|?*\\]|[. ]$|^(con|prn|aux|nul|com\d|lpt\d)(\.|$)|~\d')
@@ -50,7 +52,7 @@ class Listing:
     partial: bool = False  # the repo may hold files that are not listed
     on_disk: bool = False
     gated: bool = False
-    absent: frozenset[str] | None = None  # on disk: the commit's other files, if they are known
+    absent: frozenset[str] | None = None  # the commit's other files, if their paths are known
     private: bool = False
     license: str | None = None  # for display: see `license_text`
     licenses: tuple[str, ...] = ()  # the ids that the model card gives
@@ -62,6 +64,31 @@ class Listing:
     hub_id: str | None = None  # the Hub's own id of the repo, which a rename keeps
     endpoint: str | None = None  # the Hub or mirror that gave the facts above
     known_contents: str | None = None  # `contents`, if this listing is too short to work it out
+
+    # What each config and index names: its path, then each name in it with the role that it gives.
+    references: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    surveyed_by: str | None = None  # the version of the checks that read all of those
+
+    @property
+    def knows_every_path(self) -> bool:
+        if self.absent is None:
+            return not self.partial
+        return len(self.entries) + len(self.absent) < _MOST_SIBLINGS
+
+    def may_have(self, path: str) -> bool:
+        """Tell whether the commit could have this file, though it is not among the entries."""
+        return path in (self.absent or ()) or not self.knows_every_path
+
+    def with_entries(self, entries: Mapping[str, Entry]) -> Listing:
+        """Add files to a partial listing."""
+        if not entries:
+            return self
+        absent = None if self.absent is None else self.absent.difference(entries)
+        return replace(self, entries={**self.entries, **entries}, absent=absent)
+
+    def with_survey(self, other: Listing) -> Listing:
+        """Take over what a survey found in another listing of the same commit."""
+        return replace(self, references=other.references, surveyed_by=other.surveyed_by)
 
     @cached_property
     def contents(self) -> str | None:

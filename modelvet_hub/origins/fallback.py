@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from modelvet_hub.model.errors import CouldNotCheck, Denial, HubDenied, Unreachable
+from modelvet_hub.model.errors import CouldNotCheck, Denial, HubDenied, Incomplete, Unreachable
 from modelvet_hub.model.listing import Listing
 from modelvet_hub.model.observer import Observer
 from modelvet_hub.origins.origin import Origin, Query
@@ -22,9 +22,9 @@ def pick_origin(
     if stand_in and first.offline:
         listing = stand_in.resolve(query)
         if stand_in.came_by_name_only(listing, query.selection):
-            observer.warning(
-                f"{stand_in.name} was only ever pulled file by file, so the copy on this disk may "
-                "lack some files."
+            raise Incomplete(
+                f"{stand_in.name} was only ever pulled file by file, from a mirror that does not "
+                "list it, so the copy on this disk may lack files. Name the files that you need."
             )
         return stand_in, listing
     if not stand_in or not (stored := _usable(stand_in, query)):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +14,6 @@ from modelvet_hub.hub.retries import USUAL_TRIES
 from modelvet_hub.model.address import Address
 from modelvet_hub.model.errors import Denial, HubDenied, Unreachable
 from modelvet_hub.model.listing import Entry, Listing
-from modelvet_hub.model.observer import Observer
 from modelvet_hub.origins.hub_listing import Lister
 from modelvet_hub.origins.origin import OpenFile, Origin, Query
 from modelvet_hub.store.store import Store
@@ -22,7 +22,8 @@ from modelvet_hub.store.store import Store
 class HubOrigin(Origin):
     """One repo on the Hub.
 
-    A listing or a file that the `store` holds already is not fetched again, unless `fresh`.
+    A listing or a file that the `store` holds already is not fetched again, unless `fresh`. A caller
+    that has asked the API about the revision already passes the answer as `resolved`.
     """
 
     address: Address
@@ -31,32 +32,42 @@ class HubOrigin(Origin):
         self,
         client: Client,
         address: Address,
-        observer: Observer,
         store: Store | None = None,
         *,
         fresh: bool = False,
+        resolved: Listing | None = None,
     ) -> None:
         self.name, self.address = address.name, address
         self.offline = client.settings.offline
         self._client = client
-        self._observer = observer
         self._store = None if fresh else store
         self._destination, self._fresh = store, fresh
-        self._locations: dict[str, str] = {}
+        self._resolved = resolved
+        self._lister = Lister(client, address, self._store)
 
     def resolve(self, query: Query, *, patient: bool = True) -> Listing:
+        if self._resolved:
+            with self.turn():
+                return self._lister.of_resolved(self._resolved, query)
         if self.offline and self._fresh:
             raise Unreachable("A download cannot be forced in offline mode.")
         if self.offline:
             raise Unreachable("Offline mode is on, and the files are not on this disk.")
         # An outage is waited out in full only if no copy on disk could take the Hub's place.
-        tries = (USUAL_TRIES if query.may_be_on_disk else None) if patient else 1
-        saved = self._store.saved if self._store else None
-        lister = Lister(self._client, self.address, self._observer, saved, query, tries)
+        self._lister.tries = (USUAL_TRIES if query.may_be_on_disk else None) if patient else 1
         with self.turn():
-            listing = lister.listing()
-        self._locations = lister.locations
+            listing = self._lister.listing(query)
+        self._lister.tries = None
         return listing
+
+    def extended(self, listing: Listing, paths: Sequence[str]) -> Listing:
+        return self._lister.extended(listing, paths)
+
+    def remember(self, listing: Listing) -> None:
+        self._lister.remember(listing)
+
+    def has_copy(self, listing: Listing, entry: Entry) -> bool:
+        return bool(self._store and self._store.find(str(listing.commit), entry))
 
     def open(self, listing: Listing, entry: Entry) -> OpenFile:
         commit, store = listing.commit, self._store
@@ -92,4 +103,4 @@ class HubOrigin(Origin):
 
     def _remote(self, commit: str, entry: Entry) -> RemoteFile:
         url = file_url(self._client, self.address, commit, entry.path)
-        return RemoteFile(self._client, url, entry, self._locations.get(entry.path))
+        return RemoteFile(self._client, url, entry, self._lister.locations.get(entry.path))

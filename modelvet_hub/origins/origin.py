@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,7 +27,6 @@ class Query:
     revision: str
     selection: Selection
     signature_files: tuple[str, ...] = ()  # needed besides, if the policy checks signatures
-    checks_publisher: bool = False  # the policy needs the name that the repo has today
     may_be_on_disk: bool = False  # a stored copy could stand in, though it may be partial
 
     @property
@@ -74,6 +73,21 @@ class Origin(ABC):
     @abstractmethod
     def open(self, listing: Listing, entry: Entry) -> OpenFile:
         """Find a listed file's bytes."""
+
+    def extended(self, listing: Listing, paths: Sequence[str]) -> Listing:
+        """Add those of the paths that exist to a listing that was made for named files."""
+        return listing
+
+    def unlisted_paths(self, listing: Listing) -> frozenset[str]:
+        """Return the paths that `extended` is known to find."""
+        return listing.absent or frozenset()
+
+    def remember(self, listing: Listing) -> None:  # noqa: B027 - only the Hub is worth sparing
+        """Keep a surveyed listing for the next request for the same commit."""
+
+    def has_copy(self, listing: Listing, entry: Entry) -> bool:
+        """Tell whether a file can be read with no request."""
+        return True
 
     def is_at_hand(self, listing: Listing, entry: Entry) -> bool:
         """Guess whether a file opens with no request and no long hashing."""

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
 
+from modelvet_hub.formats.roles import named_by
+from modelvet_hub.formats.table import code_format_by_name
 from modelvet_hub.model.address import Address
 from modelvet_hub.model.digests import confirmed_sha256
 from modelvet_hub.model.errors import HubDenied, Unreachable
 from modelvet_hub.model.listing import Entry, Listing, is_hex_id
-from modelvet_hub.model.repo_layout import Layout
+from modelvet_hub.model.repo_layout import Layout, Part
 from modelvet_hub.model.selection import Selection
 from modelvet_hub.origins.origin import OpenFile, Origin, Query, on_disk
 from modelvet_hub.store.store import Store
@@ -56,6 +59,14 @@ class StoredOrigin(Origin):
         digests = self._store.receipts.digests(copy, entry)
         return OpenFile(entry, copy, sha256=confirmed_sha256(entry, digests))
 
+    def extended(self, listing: Listing, paths: Sequence[str]) -> Listing:
+        unknown = [path for path in paths if path not in listing.entries]
+        more = self._store.listing(listing.commit or "", unknown) if unknown else None
+        return listing.with_entries(more.entries) if more else listing
+
+    def unlisted_paths(self, listing: Listing) -> frozenset[str]:
+        return self._store.downloaded_paths(listing.commit)
+
     def is_at_hand(self, listing: Listing, entry: Entry) -> bool:
         return self._store.is_at_hand(str(listing.commit), entry)
 
@@ -64,9 +75,13 @@ class StoredOrigin(Origin):
             return []
         wanted = selection.choose(listing.paths | listing.absent)
         spare: set[str] = set()
-        if selection.minimal and (saved := self._store.saved.get(listing.commit)):
-            entries = saved.listing.entries
-            spare.update(Layout({p: entries[p] for p in wanted if p in entries}).not_minimal())
+        if saved := self._store.saved.get(listing.commit):
+            entries = {path: entry for path in wanted if (entry := saved.listing.entries.get(path))}
+            layout = Layout(entries, named_by(listing.references))
+            # A whole pull would have left these out, so the model does not miss them.
+            pickles = (path for path, entry in entries.items() if code_format_by_name(entry.name))
+            spare.update(path for path in pickles if layout.part(path) in (Part.COPY, Part.CLUTTER))
+            spare.update(layout.not_minimal() if selection.minimal else ())
         return [
             path
             for path in wanted
@@ -93,17 +108,19 @@ class StoredOrigin(Origin):
         if selection.locked is not None or _has_each_name(listing, selection):
             return False
         saved = self._store.saved.get(listing.commit)
-        return saved is not None and saved.listing.partial
+        return saved is not None and listing.absent is None
 
     def needs_no_hub(self, listing: Listing, query: Query) -> bool:
         """Tell whether the Hub has nothing to add, as huggingface_hub decides it.
 
-        That is so for named files at a pinned commit that are all here and intact. If signatures
-        are checked, the Hub is asked all the same: it may hold one that was never downloaded.
+        That is so for named files that are all here and intact, at a pinned commit that has been
+        surveyed. If signatures are checked, the Hub may hold one that was never downloaded.
         """
         if listing.commit != query.revision or not _has_each_name(listing, query.selection):
             return False
-        return not query.signature_files and all(
+        if query.signature_files or not listing.surveyed_by:
+            return False
+        return all(
             self._store.find(query.revision, listing.entries[name])
             for name in query.selection.names
         )

@@ -8,7 +8,7 @@ Each file goes through `gate/` exactly as it does when `pull` is given that file
 | The limits on connections, headers and time | `server`, `limits`, `private` |
 | Reading and validating its path | `handler`, `routes`, `exchange` |
 | Asking the Hub whether this client may have it | `access`, `records` |
-| The gate, once for all the clients that ask | `vetting`, `offers`, `deliveries`, `cache_limit` |
+| The gate, once for all the clients that ask | `repo_gate`, `deliveries`, `cache_limit` |
 | The reply | `files`, `sent_bytes`, `listings`, `ollama`, `refusals` |
 | The log and the metrics | `telemetry` |
 

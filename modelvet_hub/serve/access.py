@@ -24,8 +24,8 @@ from modelvet_hub.model.listing import Entry, Listing, is_hex_id
 from modelvet_hub.model.wording import quoted
 from modelvet_hub.serve import limits
 from modelvet_hub.serve.refusals import BadRequest
+from modelvet_hub.serve.repo_gate import RepoGate, ServerGate, try_twice
 from modelvet_hub.serve.shared_calls import SharedCalls
-from modelvet_hub.serve.vetting import RepoGate, ServerGate, try_twice
 
 T = TypeVar("T")
 

@@ -194,11 +194,11 @@ class Deliveries:
         entry = key[1]
         relay = _Relay(delivery, entry, self._stopping)
 
-        def deliver() -> tuple[Path, BinaryIO]:
+        def deliver() -> tuple[Path, RepoReport, BinaryIO]:
             for _ in range(_TRIES):
                 try:
-                    path = visit.gate.deliver(listing, entry, relay, relay.accepted)
-                    return path, open_in_use(path)
+                    path, report = visit.gate.deliver(listing, entry, relay, relay.accepted)
+                    return path, report, open_in_use(path)
                 except FileNotFoundError:  # it was evicted just now
                     relay.withdrawn(entry.path)
                 except Cancelled:
@@ -208,14 +208,13 @@ class Deliveries:
         with delivery.in_use(), self._telemetry.deliveries.track_inprogress():
             try:
                 async with self._turns:
-                    path, opened = await in_thread(deliver)
+                    path, report, opened = await in_thread(deliver)
             except Exception as error:
                 delivery.fail(error)
                 if isinstance(error, Refused):
                     self._remember(key, error.report, limits.REFUSAL_SECONDS)
             else:
-                assert delivery.report
-                passed = Passed(path, _stamp(opened), delivery.report)
+                passed = Passed(path, _stamp(opened), report)
                 delivery.succeed(opened, passed)
                 self._remember(key, passed, limits.PASS_SECONDS)
             finally:

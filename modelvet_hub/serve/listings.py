@@ -24,7 +24,6 @@ from modelvet_hub.model.wording import quoted
 from modelvet_hub.serve import limits
 from modelvet_hub.serve.access import Access, Visit
 from modelvet_hub.serve.exchange import Exchange
-from modelvet_hub.serve.offers import offer_of
 from modelvet_hub.serve.refusals import BadRequest, Refused, warning_headers
 from modelvet_hub.serve.shared_calls import SharedCalls
 
@@ -42,10 +41,10 @@ _ITEMS_PER_WRITE = 500
 class ListingReplies:
     def __init__(self, access: Access) -> None:
         self._access = access
-        self._offers = SharedCalls(limits.MAX_LOOKUPS)
+        self._listings = SharedCalls(limits.MAX_LOOKUPS)
 
     async def info(self, exchange: Exchange, visit: Visit) -> web.StreamResponse:
-        entries, headers = await self._offered(exchange, visit)
+        entries, headers = await self._listed(exchange, visit)
         resolved = visit.resolved
         with_sizes = _is_set(exchange, "blobs")
         document = await self._access.ask(visit, "description", lambda: _description(visit)) | {
@@ -60,7 +59,7 @@ class ListingReplies:
 
     async def tree(self, exchange: Exchange, visit: Visit) -> web.StreamResponse:
         """Send the whole tree as one page, since llama.cpp reads no second one."""
-        entries, headers = await self._offered(exchange, visit)
+        entries, headers = await self._listed(exchange, visit)
         if exchange.request.headers.get("User-Agent", "").startswith("llama-cpp"):
             await self._require_a_gguf(visit, entries)
         folder = exchange.route.address.path
@@ -74,7 +73,7 @@ class ListingReplies:
 
     async def paths_info(self, exchange: Exchange, visit: Visit) -> web.StreamResponse:
         asked = _asked_paths(exchange)
-        entries, headers = await self._offered(exchange, visit)
+        entries, headers = await self._listed(exchange, visit)
         known = {*_folders(entries), *entries}
         items = (_item(path, entries) for path in dict.fromkeys(asked) if path in known)
         return await _send_list(exchange, items, headers)
@@ -82,27 +81,27 @@ class ListingReplies:
     async def refs(self, exchange: Exchange, visit: Visit) -> web.StreamResponse:
         return web.json_response(await self._access.ask(visit, "refs", lambda: _refs(visit)))
 
-    async def _offered(
+    async def _listed(
         self, exchange: Exchange, visit: Visit
     ) -> tuple[Mapping[str, Entry], list[tuple[str, str]]]:
-        listing = await self._access.listing(visit)
+        listing = visit.resolved
         # What a gated repo shows depends on the token, and what an outage leaves is short-lived.
         is_lasting = not (listing.gated or visit.hub_is_down)
-        offer = await self._offers.call(
+        listed = await self._listings.call(
             (visit.key, None if is_lasting else visit.caller),
-            lambda: offer_of(visit.gate, listing),
+            lambda: visit.gate.listed(listing),
             limits.PASS_SECONDS if is_lasting else limits.ACCESS_SECONDS,
         )
-        exchange.line.add_findings(offer.report)
-        exchange.line.left_out = [file.path for file in offer.report.files]
-        return offer.entries, warning_headers(offer.report)
+        exchange.line.add_findings(listed.report)
+        exchange.line.left_out = [file.path for file in listed.report.files]
+        return listed.entries, warning_headers(listed.report)
 
     async def _require_a_gguf(self, visit: Visit, entries: Mapping[str, Entry]) -> None:
         """Refuse the listing if every GGUF is refused. llama.cpp shows a reason nowhere else."""
         listing = await self._access.listing(visit)
         models = [entry.path for entry in entries.values() if entry.name.endswith(".gguf")]
         if models:
-            await self._offers.call(
+            await self._listings.call(
                 (visit.key, visit.caller, "gguf"),
                 lambda: _require_one(visit, listing, models),
                 limits.PASS_SECONDS,

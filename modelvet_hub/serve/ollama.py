@@ -23,7 +23,7 @@ from modelvet_hub.serve.access import Access, Visit
 from modelvet_hub.serve.exchange import Exchange
 from modelvet_hub.serve.files import FileReplies, asked_part
 from modelvet_hub.serve.refusals import Refused
-from modelvet_hub.serve.vetting import try_twice
+from modelvet_hub.serve.repo_gate import try_twice
 
 MAX_TEXT_BYTES = 1 << 20  # of a manifest, and of each blob that the Hub makes
 MAX_LAYERS = 64

@@ -27,8 +27,8 @@ from modelvet_hub.serve.hosts import Cors, Hosts
 from modelvet_hub.serve.listener import allow_more_descriptors, listening
 from modelvet_hub.serve.relay import Relay
 from modelvet_hub.serve.reloading import InForce, LivePolicy, PolicyFiles
+from modelvet_hub.serve.repo_gate import ServerGate
 from modelvet_hub.serve.telemetry import Telemetry
-from modelvet_hub.serve.vetting import ServerGate
 from modelvet_hub.serve.xet import Tickets
 
 

@@ -31,7 +31,7 @@ from modelvet_hub.store.disk import (
     without_length_limit,
     write_atomically,
 )
-from modelvet_hub.store.folders import list_folder, list_named
+from modelvet_hub.store.folders import list_folder, list_named, names_below
 from modelvet_hub.store.store import Delivery, Store, tag_as_cache
 from modelvet_hub.system.typed_path import expanded
 
@@ -72,11 +72,14 @@ class CacheStore(Store):
         listing = as_snapshot(
             list_named(snapshot, names) if names else list_folder(snapshot), commit
         )
-        if saved := self._whole_listing(commit):  # without symlinks, no blob's name has the digest
-            for path, entry in listing.entries.items():
-                if entry.etag is None and (listed := saved.listing.entries.get(path)):
-                    listing.entries[path] = replace(entry, etag=listed.etag)
+        # Without symlinks, no blob's name gives a file's digest.
+        if unfiled := [entry for entry in listing.entries.values() if entry.etag is None]:
+            listed = self.listed_etags(commit) or {}
+            listing.entries.update({e.path: replace(e, etag=listed.get(e.path)) for e in unfiled})
         return self._with_absent_files(listing)
+
+    def downloaded_paths(self, commit: str | None) -> frozenset[str]:
+        return frozenset(names_below(self._snapshots / str(commit)))
 
     def is_this_repo(self, listing: Listing) -> bool:
         return True  # the folder is named after it
@@ -200,7 +203,7 @@ class CacheStore(Store):
 
     def _ref(self, revision: str) -> str | None:
         try:
-            return (self._repo / "refs" / revision).read_bytes().decode("ascii", "replace")
+            return (self._repo / "refs" / revision).read_bytes().decode("ascii", "replace").strip()
         except OSError:
             return None
 

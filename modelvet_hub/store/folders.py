@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import stat
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from modelvet_hub.model.errors import CouldNotCheck
@@ -29,6 +29,13 @@ def list_named(root: Path, names: Iterable[str]) -> Listing:
     """List those of the named files that are in a folder."""
     entries = {name: describe_file(root / name, name) for name in names if (root / name).is_file()}
     return Listing(entries, partial=True, on_disk=True)
+
+
+def names_below(folder: Path) -> Iterator[str]:
+    """List every file and link below a folder. Links are not followed."""
+    for path in folder.rglob("*"):
+        if path.is_symlink() or not path.is_dir():
+            yield path.relative_to(folder).as_posix()
 
 
 def is_bookkeeping(path: Path) -> bool:

@@ -21,7 +21,7 @@ from huggingface_hub import constants
 import modelvet_core
 from modelvet_hub import formats
 from modelvet_hub.formats.inspection import Inspection, Role, Split
-from modelvet_hub.formats.routing import Readings
+from modelvet_hub.formats.routing import NameHints
 from modelvet_hub.model.findings import Excerpt, Finding
 from modelvet_hub.model.listing import Entry
 from modelvet_hub.rules import CATALOGUE
@@ -50,27 +50,27 @@ class InspectionCache:
         self._folder = parent / FOLDER
         self._scope = [endpoint, profile]
 
-    def get(self, entry: Entry, readings: Readings, copy: Path | None = None) -> Inspected | None:
+    def get(self, entry: Entry, hints: NameHints, copy: Path | None = None) -> Inspected | None:
         if copy and entry.size <= _CHEAPER_TO_CHECK:
             return None
         with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
-            record = json.loads(self._file(entry, readings, copy).read_bytes())
+            record = json.loads(self._file(entry, hints, copy).read_bytes())
             if record["stamp"] == _stamp(copy):
                 inspection = _inspection(**record["inspection"])
                 return Inspected(inspection, record["sha256"], float(record["steps"]))
         return None
 
     def put(
-        self, entry: Entry, readings: Readings, inspected: Inspected, copy: Path | None = None
+        self, entry: Entry, hints: NameHints, inspected: Inspected, copy: Path | None = None
     ) -> None:
         """Write a record. The inspected bytes must have matched the entry's digest."""
         if entry.etag and not (copy and entry.size <= _CHEAPER_TO_CHECK):
             with suppress(OSError):  # a read-only cache is only slower
                 text = json.dumps({"stamp": _stamp(copy), **inspected._asdict()}, default=_as_json)
-                write_atomically(self._file(entry, readings, copy), text)
+                write_atomically(self._file(entry, hints, copy), text)
 
-    def _file(self, entry: Entry, readings: Readings, copy: Path | None) -> Path:
-        key = [*self._scope, entry.etag, entry.size, readings, copy and entry.path]
+    def _file(self, entry: Entry, hints: NameHints, copy: Path | None) -> Path:
+        key = [*self._scope, entry.etag, entry.size, hints, copy and entry.path]
         digest = hashlib.sha256(json.dumps(key, default=_as_json).encode()).hexdigest()
         return self._folder / digest[:32]
 

@@ -7,7 +7,7 @@ the download records (download_records.py) tell them apart.
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -17,7 +17,7 @@ from modelvet_hub.model.errors import CouldNotCheck, describe
 from modelvet_hub.model.listing import Entry, Listing, is_client_record
 from modelvet_hub.model.observer import Observer
 from modelvet_hub.model.wording import quoted, some
-from modelvet_hub.store import staging, trees
+from modelvet_hub.store import staging
 from modelvet_hub.store.cache import CacheStore
 from modelvet_hub.store.disk import without_length_limit, write_if_absent
 from modelvet_hub.store.download_records import (
@@ -28,7 +28,7 @@ from modelvet_hub.store.download_records import (
     record_text,
 )
 from modelvet_hub.store.folder_update import FolderUpdate
-from modelvet_hub.store.folders import list_folder, list_named
+from modelvet_hub.store.folders import list_folder, list_named, names_below
 from modelvet_hub.store.locks import folder_lock
 from modelvet_hub.store.store import Delivery, Store, tag_as_cache
 
@@ -68,6 +68,10 @@ class LocalDirStore(Store):
 
     def is_in_place(self, commit: str, entry: Entry, copy: Path) -> bool:
         return copy == self._root / entry.path
+
+    def downloaded_paths(self, commit: str | None) -> frozenset[str]:
+        records = names_below(record_path(self._root, "any").parent)
+        return frozenset(name.removesuffix(".metadata") for name in records)
 
     def is_this_repo(self, listing: Listing) -> bool:
         return self.saved.get(listing.commit) is not None
@@ -123,12 +127,7 @@ class LocalDirStore(Store):
     def _contradicting(self, records: Mapping[str, DownloadRecord], commit: str) -> set[str]:
         """The files from other commits that differ from this commit's, or may do so."""
         others = {path: record.etag for path, record in records.items() if record.commit != commit}
-        saved = self._whole_listing(commit)
-        listed: Mapping[str, str | None] | None = (
-            {path: entry.etag for path, entry in saved.listing.entries.items()}
-            if saved
-            else trees.read_etags(self._tree(commit))
-        )
+        listed = self.listed_etags(commit)
         if listed is None:
             return set(others)
         return {path for path, etag in others.items() if listed.get(path, etag) != etag}
@@ -179,7 +178,7 @@ class LocalDirStore(Store):
         """
         target = self._root / path
         if os.path.isdir(target) and not target.is_symlink():  # noqa: PTH112 - must not raise
-            files = [f"{path}/{name}" for name in _names_below(target)]
+            files = [f"{path}/{name}" for name in names_below(target)]
         else:
             parents = (parent.as_posix() for parent in Path(path).parents)
             files = [parent for parent in parents if (self._root / parent).is_file()]
@@ -224,10 +223,3 @@ class LocalDirStore(Store):
         if list(records.iterdir()) == [self.private]:
             for folder in (self.staging, self.private, records, records.parent):
                 folder.rmdir()
-
-
-def _names_below(folder: Path) -> Iterator[str]:
-    """Every file and link below a folder. Links are not followed."""
-    for path in folder.rglob("*"):
-        if path.is_symlink() or not path.is_dir():
-            yield path.relative_to(folder).as_posix()

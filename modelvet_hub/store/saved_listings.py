@@ -1,6 +1,6 @@
 """The listing of each commit that was pulled.
 
-It spares a later pull the request, and shows offline whether the copy on disk is whole.
+It spares a later pull the survey, and shows offline whether the copy on disk is whole.
 """
 
 from __future__ import annotations
@@ -8,7 +8,7 @@ from __future__ import annotations
 import json
 from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 
@@ -20,7 +20,7 @@ VERSION = 1
 
 @dataclass(frozen=True)
 class SavedListing:
-    listing: Listing  # partial and empty for a repo that was never listed whole
+    listing: Listing  # partial and without entries for a repo that was never listed whole
     skipped: frozenset[str]  # left out by the gate, so the copy on disk is whole without them
     as_snapshot: bool  # some pull asked for more than files by name
 
@@ -51,14 +51,12 @@ class SavedListings:
         earlier = self.get(listing.commit)
         before = earlier or SavedListing(Listing({}, partial=True), frozenset(), False)
         files = before.listing if listing.partial else listing
-        merged = Listing(
-            files.entries,
-            listing.commit,
-            listing.canonical_repo or before.listing.canonical_repo,
-            files.partial,
-            license=listing.license or before.listing.license,
-            base_models=listing.base_models or before.listing.base_models,
-        )
+        merged = Listing(files.entries, listing.commit, partial=files.partial, absent=files.absent)
+        if merged.partial and listing.absent is not None:
+            merged = replace(merged, absent=listing.paths | listing.absent)
+        is_further = listing.surveyed_by or not before.listing.surveyed_by
+        merged = merged.with_survey(listing if is_further else before.listing)
+        merged = merged.with_metadata(listing.metadata()).with_metadata(before.listing.metadata())
         saved = SavedListing(
             merged, before.skipped.union(skipped), before.as_snapshot or as_snapshot
         )
@@ -78,8 +76,10 @@ class SavedListings:
             "files": [[e.path, e.size, e.etag, e.lfs, e.xet_hash] for e in entries],
             "skipped": sorted(saved.skipped),
             "as_snapshot": saved.as_snapshot,
-            "license": listing.license,
-            "base_models": listing.base_models,
+            "metadata": listing.metadata(),
+            "paths": listing.absent and sorted(listing.absent),
+            "references": listing.references,
+            "surveyed_by": listing.surveyed_by,
         }
         return json.dumps(document)
 
@@ -90,16 +90,17 @@ def _load(file: Path, source: str | None, stamp: tuple[int, int, int]) -> SavedL
     document = json.loads(file.read_bytes())
     if document["version"] != VERSION or source not in (None, document["source"]):
         return None
-    # The Xet hash, the license and the base models are absent from listings of earlier releases.
-    entries = {row[0]: _entry(*row[:5]) for row in document["files"]}
+    entries = {row[0]: _entry(*row) for row in document["files"]}
     listing = Listing(
         entries,
         file.stem,
         document["repo"],
         document["partial"],
-        license=document.get("license"),
-        base_models=tuple(document.get("base_models", ())),
+        absent=frozenset(document["paths"]) if document.get("paths") else None,
+        references=document.get("references", {}),
+        surveyed_by=document.get("surveyed_by"),
     )
+    listing = listing.with_metadata(document.get("metadata", {}))
     return SavedListing(listing, frozenset(document["skipped"]), document["as_snapshot"])
 
 

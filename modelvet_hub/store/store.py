@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -81,6 +81,10 @@ class Store(ABC):
         """List what is here for a revision, or only which of the named files are."""
 
     @abstractmethod
+    def downloaded_paths(self, commit: str | None) -> frozenset[str]:
+        """List the paths of the files that any client has downloaded here."""
+
+    @abstractmethod
     def is_this_repo(self, listing: Listing) -> bool:
         """Whether those files are known to have come from the repo that is asked for."""
 
@@ -137,6 +141,12 @@ class Store(ABC):
         entry = listing.entries.get(path) if listing and listing.commit == commit else None
         return entry.etag if entry else None
 
+    def listed_etags(self, commit: str) -> Mapping[str, str | None] | None:
+        """Return the digests of a commit's files, as we or huggingface_hub have saved them."""
+        if saved := self._whole_listing(commit):
+            return {path: entry.etag for path, entry in saved.listing.entries.items()}
+        return trees.read_etags(self._tree(commit))
+
     def _first_match(self, entry: Entry, paths: Iterable[Path]) -> tuple[Path, Digests] | None:
         for path in paths if entry.etag else ():
             if digests := self.receipts.matching(path, entry):
@@ -168,16 +178,13 @@ class Store(ABC):
         return saved if saved and not saved.listing.partial else None
 
     def _with_absent_files(self, listing: Listing) -> Listing:
-        """Add to a listing of the disk which of the commit's files it lacks, if that is known."""
-        if not (saved := self._whole_listing(listing.commit)):
+        """Add to a listing of the disk what is saved of its commit, and which files it lacks."""
+        if not (saved := self.saved.get(listing.commit)):
             return listing
-        return replace(
-            listing,
-            absent=frozenset(saved.listing.entries.keys() - saved.skipped - listing.entries.keys()),
-            canonical_repo=saved.listing.canonical_repo,
-            license=saved.listing.license,
-            base_models=saved.listing.base_models,
-        )
+        known = saved.listing
+        paths = known.absent if known.partial else known.paths
+        absent = None if paths is None else paths - saved.skipped - listing.paths
+        return replace(listing.with_metadata(known.metadata()).with_survey(known), absent=absent)
 
 
 def tag_as_cache(folder: Path) -> None:

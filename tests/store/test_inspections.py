@@ -8,7 +8,7 @@ import pytest
 
 from modelvet_hub import ModelRejectedError, Policy, safe_snapshot_download, scan
 from modelvet_hub.formats.inspection import Inspection
-from modelvet_hub.formats.routing import Readings
+from modelvet_hub.formats.routing import NameHints
 from modelvet_hub.gate import inspect
 from modelvet_hub.model.listing import Entry
 from modelvet_hub.store import inspections
@@ -79,11 +79,11 @@ def test_a_wrong_reply_is_never_remembered(hub, here, parsed):
 
 def test_a_record_holds_only_for_the_same_reading_of_the_same_copy(tmp_path):
     (file := tmp_path / "m").touch()
-    entry, readings = Entry("m", 1 << 20, "a" * 64), Readings.of("m.gguf")
+    entry, readings = Entry("m", 1 << 20, "a" * 64), NameHints.of("m.gguf")
     cache = inspections.InspectionCache(tmp_path, "endpoint", "default")
     cache.put(entry, readings, seen := inspections.Inspected(Inspection("gguf"), None, 0), file)
     assert cache.get(entry, readings, file) == seen
-    assert cache.get(entry, Readings.of("m.pkl"), file) is None
+    assert cache.get(entry, NameHints.of("m.pkl"), file) is None
     assert cache.get(entry, readings) is None
 
 
