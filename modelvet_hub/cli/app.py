@@ -22,6 +22,7 @@ from modelvet_hub.cli import (
     serve,
     show,
     sign,
+    usage,
 )
 from modelvet_hub.model.errors import CouldNotCheck, UsageError, describe
 from modelvet_hub.version import __version__
@@ -47,7 +48,21 @@ app = Typer(
     pretty_exceptions_enable=False,  # they can print locals, and so the token
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _module in (pull, show, audit, scan, lock, allow, policy, explain, sign, keys, run, serve):
+for _module in (
+    pull,
+    show,
+    audit,
+    scan,
+    lock,
+    allow,
+    policy,
+    explain,
+    sign,
+    keys,
+    run,
+    serve,
+    usage,
+):
     app.command(
         epilog=_epilog(_module.EXAMPLES),
         context_settings=getattr(_module, "CONTEXT_SETTINGS", None),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Callable, Iterable, Mapping, Set
+from collections.abc import Callable, Hashable, Iterable, Mapping, Set
 from dataclasses import dataclass
 
 from modelvet_hub.formats.inspection import Candidate, Inspection, RepoView, Role
@@ -35,6 +35,8 @@ class Format:
     export: bool = False  # a model for another runtime, which a repo with sound weights can spare
     container: bool = False  # it holds other files, and is tried after every other format
     comes_in_sets: bool = False  # its checks look in the repo's listing for related files
+    # For a file that is judged together with others, what the paths of all of them share.
+    set_of: Callable[[str], Hashable | None] | None = None
     role: tuple[Role, str] | None = None  # a role, and the kind that a file in that role is
     gives_roles: tuple[str, ...] = ()  # the kinds that can change how other files are checked
     summary: Callable[[Inspection], Mapping[str, str | int]] = lambda seen: seen.summary  # to show

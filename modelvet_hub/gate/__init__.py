@@ -11,7 +11,7 @@
 
 `vet` runs the steps up to the verdict, which is all that `audit`, `lock`, `scan` and a dry run
 need. A pull goes on to `deliver`. Each step is the module of its name, and the survey also uses
-`resolve` and `attest`.
+`resolve`, `provenance` and `attest`.
 """
 
 from __future__ import annotations
@@ -27,6 +27,7 @@ from modelvet_hub.gate.decide import Verdict, decide
 from modelvet_hub.gate.download import Download, Watcher
 from modelvet_hub.gate.evidence import Evidence
 from modelvet_hub.gate.inspect import Inspector
+from modelvet_hub.gate.provenance import trace
 from modelvet_hub.gate.publish import publish
 from modelvet_hub.gate.resolve import plan_lookup, resolve
 from modelvet_hub.gate.select import hint_for, may_be_left_out, select
@@ -98,11 +99,14 @@ def _gather(context: Context, request: Request) -> Iterator[Evidence]:
     lookup = plan_lookup(context, request)
     selection = lookup.query.selection
     known = Evidence(request.origin.name, selection, lookup.revision, findings=lookup.findings)
-    yield known
+    yield (known := replace(known, now=context.clock()))
 
     origin, listing, findings = resolve(context, request, lookup)
     known = replace(known, origin=origin, listing=listing, findings=known.findings + findings)
     yield known
+
+    listing, provenance = trace(context, request, origin, listing, lookup.query.revision)
+    yield (known := replace(known, listing=listing, provenance=provenance))
 
     # Naming an unknown signer costs a request, which a loader would pay for each of its files.
     attestations, findings = attest(

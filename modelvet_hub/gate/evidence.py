@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from pathlib import Path
 
 from modelvet_hub.formats.inspection import Inspection
@@ -14,6 +15,7 @@ from modelvet_hub.model.attestation import Attestation
 from modelvet_hub.model.findings import Finding
 from modelvet_hub.model.listing import Entry, Listing
 from modelvet_hub.model.plan import Plan
+from modelvet_hub.model.provenance import Provenance
 from modelvet_hub.model.selection import Selection
 from modelvet_hub.origins.origin import OpenFile, Origin
 from modelvet_hub.store.inspections import Inspected
@@ -43,6 +45,8 @@ class Evidence:
     listing: Listing = field(default_factory=lambda: Listing({}))
     origin: Origin | None = None  # where the listing came from
     findings: tuple[Finding, ...] = ()  # about the repo as a whole
+    provenance: Provenance | None = None
+    now: datetime | None = None  # for min-age and the expiry of waivers
     attestations: tuple[Attestation, ...] = ()
     plan: Plan = field(default_factory=Plan)
     files: Mapping[str, Examined] = field(default_factory=dict)

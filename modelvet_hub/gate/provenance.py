@@ -85,6 +85,8 @@ def _commit_of(context: Context, origin: Origin, ref: str, online: bool) -> str 
 def _with_license(origin: Origin, listing: Listing) -> Listing:
     """Read the licence from the card's own text or, failing that, from a GGUF file."""
     listing = replace(listing, known_contents=listing.contents)  # it must not vary with the policy
+    if listing.partial:
+        listing = origin.extended(listing, [CARD])
     if card := listing.entries.get(CARD):
         licenses, name = _license_in_card(origin, listing, card)
         if licenses:

@@ -8,7 +8,7 @@ judged. What they name is kept with the listing, and so is read once for each co
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from pathlib import PurePosixPath
 
@@ -61,15 +61,14 @@ def survey_roles(
 
 
 def read_siblings(
-    inspector: Inspector, origin: Origin, listing: Listing, taken: Iterable[str]
+    inspector: Inspector, origin: Origin, listing: Listing, taken: Collection[str]
 ) -> tuple[Listing, dict[str, Examined]]:
     """Inspect the shards that were not selected of each split model that has one selected."""
-    taken = set(taken)
-    others = listing.paths | (listing.absent or frozenset())
-    if listing.partial and listing.on_disk:
-        others |= origin.unlisted_paths(listing) if siblings_of(taken, taken) else frozenset()
-    paths = sorted(siblings_of(taken, others) - taken)
-    if listing.partial and paths:
+    if not (shards := siblings_of(taken, taken)):
+        return listing, {}
+    others = listing.paths | origin.unlisted_paths(listing) if listing.partial else listing.paths
+    paths = sorted(siblings_of(shards, others) - shards)
+    if listing.partial:
         listing = origin.extended(listing, paths)
     return listing, inspector.inspect_siblings(_readable(origin, listing, paths))
 

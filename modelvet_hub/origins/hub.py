@@ -22,8 +22,8 @@ from modelvet_hub.store.store import Store
 class HubOrigin(Origin):
     """One repo on the Hub.
 
-    A listing or a file that the `store` holds already is not fetched again, unless `fresh`. A caller
-    that has asked the API about the revision already passes the answer as `resolved`.
+    A listing or a file that the `store` holds already is not fetched again, unless `fresh`.
+    A caller that has asked the API about the revision already passes the answer as `resolved`.
     """
 
     address: Address

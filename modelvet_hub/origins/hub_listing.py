@@ -12,7 +12,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
-from typing import TypeVar
 
 from modelvet_hub.formats.table import gives_roles, needs_listing
 from modelvet_hub.hub.api_routes import list_files, resolve_revision
@@ -30,7 +29,6 @@ from modelvet_hub.system.workers import for_each
 # After one of these answers to a HEAD, the API would have nothing to add.
 _FINAL_DENIALS = (Denial.NO_REPO, Denial.NO_REVISION, Denial.DISABLED)
 
-_MaybeListing = TypeVar("_MaybeListing", bound=Listing | None)
 _LISTINGS: Memo[Listing] = Memo(lambda listing: len(listing.entries) + len(listing.absent or ()))
 _FILES: Memo[FileHeaders] = Memo()
 
@@ -61,10 +59,12 @@ class Lister:
         key, names = self._key(resolved.commit), query.only_paths
         known = self._known(resolved.commit)
         if not (known and _state(known) == _state(resolved)):
-            known = self._remembered(key, self._from_saved(resolved))
+            known = (saved := self._from_saved(resolved)) and self._remembered(key, saved)
         if self._client.settings.offline:
             return known if known and not known.partial else self._from_disk(resolved, names)
         known = known or self._once(key, lambda: self._from_api(resolved, names))
+        if _state(known) != _state(resolved):
+            known = self._remembered(key, self._from_api(resolved, names))
         if not known.partial:
             return known
         if names and not _names_a_folder(known, query):
@@ -198,8 +198,8 @@ class Lister:
     def _once(self, key: Hashable, fetch: Callable[[], Listing]) -> Listing:
         return _LISTINGS.once(key, fetch) if self._store else fetch()
 
-    def _remembered(self, key: Hashable, listing: _MaybeListing) -> _MaybeListing:
-        if self._store and listing:
+    def _remembered(self, key: Hashable, listing: Listing) -> Listing:
+        if self._store:
             _LISTINGS.put(key, listing)
         return listing
 

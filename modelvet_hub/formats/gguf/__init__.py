@@ -8,6 +8,7 @@ will load it.
 from modelvet_hub.formats.format import Format
 from modelvet_hub.formats.gguf import content_rules, structure_rules
 from modelvet_hub.formats.gguf.loading import load_rules
+from modelvet_hub.formats.gguf.splits import parse_shard_name
 from modelvet_hub.formats.slices import slice_name
 
 
@@ -28,4 +29,5 @@ FORMAT = Format(
     rules=(*structure_rules.RULES, *content_rules.RULES, *load_rules.RULES),
     weights=True,
     comes_in_sets=True,
+    set_of=lambda path: (shard := parse_shard_name(path)) and shard[0],
 )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from posixpath import basename, dirname
 from typing import NamedTuple
@@ -57,7 +57,7 @@ def check_splits(view: RepoView) -> list[Located]:
             mismatches = list(_check_keys(model, shards))
             found += mismatches or _check_tensors(model, shards)
             if view.complete:
-                found += _check_listing(model, min(shards), listed[model])
+                found += _check_listing(model, shards, listed[model])
     return found
 
 
@@ -89,7 +89,9 @@ def _renamed_shard(count: int, too_few: bool) -> Finding:
     return Finding("gguf.split-name", message)
 
 
-def _check_listing(model: SplitName, first_inspected: int, listed: set[int]) -> Iterator[Located]:
+def _check_listing(
+    model: SplitName, inspected: Iterable[int], listed: set[int]
+) -> Iterator[Located]:
     numbers = range(1, model.shards + 1)
     missing = model.shards - sum(number in numbers for number in listed)
     if missing:
@@ -100,7 +102,8 @@ def _check_listing(model: SplitName, first_inspected: int, listed: set[int]) -> 
             f"The model is split into {counted(model.shards, 'shard')}, but {names}{more} "
             f"{'is' if missing == 1 else 'are'} missing."
         )
-        yield model.path(first_inspected), Finding("gguf.split-missing-shard", message)
+        for number in inspected:  # none of them is of any use
+            yield model.path(number), Finding("gguf.split-missing-shard", message)
 
 
 def _check_keys(model: SplitName, shards: dict[int, Inspection]) -> Iterator[Located]:
