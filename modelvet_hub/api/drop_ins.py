@@ -129,6 +129,7 @@ def _download(
     max_workers: int | None = None,
     tqdm_class: Any = None,
     use_auth_token: bool | str | None = None,
+    for_a_loader: bool = False,  # set by the guard, whose callers expect the library's leniency
     # The library accepts these and ignores them.
     resume_download: object = None,
     force_filename: object = None,
@@ -156,7 +157,9 @@ def _download(
         )
     if pulled.verdict.refused:
         raise ModelRejectedError(Report([pulled.report]))
-    if pulled.report.outcome is not Outcome.ACCEPTED and not library_returns_part(pulled):
+    if for_a_loader and library_returns_part(pulled):
+        observer.notice(f"{pulled.report.label}: {pulled.report.error}")
+    elif pulled.report.outcome is not Outcome.ACCEPTED:
         if not dry_run:
             _note_absence(pulled)
         raise library_error(pulled) from None

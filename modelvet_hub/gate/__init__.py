@@ -31,7 +31,13 @@ from modelvet_hub.gate.provenance import trace
 from modelvet_hub.gate.publish import publish
 from modelvet_hub.gate.resolve import plan_lookup, resolve
 from modelvet_hub.gate.select import hint_for, may_be_left_out, select
-from modelvet_hub.gate.survey import incomplete, read_siblings, survey_roles, with_data_files
+from modelvet_hub.gate.survey import (
+    failure_of_survey,
+    incomplete,
+    read_siblings,
+    survey_roles,
+    with_data_files,
+)
 from modelvet_hub.gate.transfer import FileFailed, confirm, staging, transfer
 from modelvet_hub.model.errors import UsageError
 from modelvet_hub.model.reports import Outcome
@@ -124,6 +130,7 @@ def _gather(context: Context, request: Request) -> Iterator[Evidence]:
         known,
         left_behind={path: file for path, file in earlier.items() if file},
         lacking=tuple(origin.lacking(known.listing, selection)),
+        failure=failure_of_survey(context, request, known),
     )
 
 

@@ -60,7 +60,8 @@ def decide(evidence: Evidence, policy: Policy) -> Verdict:
     for path, reason in spared.items():
         found.leave_out(path, reason)
     kept = [path for path in plan.taken if path not in spared]
-    if not evidence.failure:  # one of these very checks may be what failed
+    # One of these very checks may be what failed. A caller may use an incomplete copy, though.
+    if not evidence.failure or isinstance(evidence.failure, Incomplete):
         found.add(_across_files(evidence, kept))
     total = sum(plan.taken[path].size for path in kept)
     found.add((None, finding) for finding in size_findings(policy, total))
@@ -169,11 +170,10 @@ def _across_files(evidence: Evidence, kept: Iterable[str]) -> Iterable[Located]:
     inspected = {path: each.inspection for path, each in together.items() if each.inspection}
     # A partial listing lacks what was never asked for; a whole pull from it must still be whole.
     complete = listing.knows_every_path or not evidence.selection.names_only
-    listed = listing.paths | listing.absent if listing.absent else listing.paths
     sizes = {path: entry.size for path, entry in listing.entries.items()}
     try:
         with Budget(evidence.steps_allowed, evidence.steps_spent).in_force():
-            found = check_repo(RepoView(inspected, listed, complete, sizes))
+            found = check_repo(RepoView(inspected, listing.all_paths, complete, sizes))
     except OverBudget as error:
         return [(None, error.finding)]
     return [(path, finding) for path, finding in found if path not in evidence.siblings]

@@ -14,9 +14,17 @@ from pathlib import PurePosixPath
 
 from modelvet_hub.formats.inspection import Role, beside
 from modelvet_hub.formats.table import gives_roles, siblings_of
-from modelvet_hub.gate.evidence import Examined
+from modelvet_hub.gate.context import Context, Request
+from modelvet_hub.gate.evidence import Evidence, Examined
 from modelvet_hub.gate.inspect import Inspector
-from modelvet_hub.model.errors import CouldNotCheck, Denial, HubDenied, Unreachable, describe
+from modelvet_hub.model.errors import (
+    CouldNotCheck,
+    Denial,
+    HubDenied,
+    Incomplete,
+    Unreachable,
+    describe,
+)
 from modelvet_hub.model.listing import Entry, Listing, path_fault
 from modelvet_hub.model.wording import quoted
 from modelvet_hub.origins.origin import Origin
@@ -99,6 +107,27 @@ def incomplete(unselected: Iterable[Examined]) -> Exception | None:
             name = quoted(examined.file.entry.path)
             return kind(f"The check needs {name} too, which could not be read. {describe(error)}")
     return None
+
+
+def failure_of_survey(context: Context, request: Request, known: Evidence) -> Exception | None:
+    """Return the error that the request ends with, now that a stored copy has had its say."""
+    stand_in, failure = request.stand_in, known.failure
+    if stand_in is None:
+        return failure
+    is_all_here = all(each.file.copy for each in known.files.values())
+    if isinstance(failure, HubDenied) and is_all_here and stand_in.despite_denial:
+        context.observer.warning(f"{failure} Checking the copy on this disk instead.")
+        return None
+    if (
+        not failure
+        and request.origin.offline
+        and stand_in.came_by_name_only(known.listing, known.selection)
+    ):
+        return Incomplete(
+            f"{known.repo} was only ever pulled file by file, and no list of its files was kept, "
+            "so the copy on this disk may lack some. Pull it with the Hub at hand."
+        )
+    return failure
 
 
 def _readable(origin: Origin, listing: Listing, paths: Iterable[str]) -> list[Entry]:

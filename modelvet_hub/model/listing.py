@@ -138,6 +138,11 @@ class Listing:
         return frozenset(self.entries)
 
     @cached_property
+    def all_paths(self) -> frozenset[str]:
+        """The paths of the entries, and of the commit's other files as far as they are known."""
+        return self.paths | self.absent if self.absent else self.paths
+
+    @cached_property
     def unsafe_paths(self) -> dict[str, str]:
         """Each path that must not be written, with the reason."""
         if self.on_disk:
@@ -159,7 +164,7 @@ def license_text(licenses: Sequence[str], name: str | None) -> str | None:
 
 
 def license_ids(text: object) -> tuple[str, ...]:
-    """Read a GGUF file's `general.license`. llama.cpp's converter joins a card's list with commas."""
+    """Read a GGUF file's `general.license`. llama.cpp joins a card's list with commas."""
     parts = text.split(",") if isinstance(text, str) else []
     return tuple(part.strip() for part in parts if part.strip())
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from modelvet_hub.model.errors import CouldNotCheck, Denial, HubDenied, Incomplete, Unreachable
+from modelvet_hub.model.errors import CouldNotCheck, Denial, HubDenied, Unreachable
 from modelvet_hub.model.listing import Listing
 from modelvet_hub.model.observer import Observer
 from modelvet_hub.origins.origin import Origin, Query
@@ -20,13 +20,7 @@ def pick_origin(
     fails. Its files are checked like any others.
     """
     if stand_in and first.offline:
-        listing = stand_in.resolve(query)
-        if stand_in.came_by_name_only(listing, query.selection):
-            raise Incomplete(
-                f"{stand_in.name} was only ever pulled file by file, from a mirror that does not "
-                "list it, so the copy on this disk may lack files. Name the files that you need."
-            )
-        return stand_in, listing
+        return stand_in, stand_in.resolve(query)
     if not stand_in or not (stored := _usable(stand_in, query)):
         return first, first.resolve(query)
     if stand_in.needs_no_hub(stored, query):

@@ -96,7 +96,7 @@ class Lister:
         if listing is None:
             listing = self._once(key, lambda: self._from_api_if_any(first.commit, names))
         elif not _agree(listing, first, names[0]):
-            listing = self._remembered(key, self._from_api_if_any(first.commit, names))
+            listing = self._remembered(key, self._from_api_if_any(first.commit, names, afresh=True))
         if first.renamed_to not in (None, listing.canonical_repo):
             listing = replace(listing, canonical_repo=first.renamed_to)
         if not listing.partial:
@@ -130,10 +130,12 @@ class Lister:
         listing = replace(resolved, entries=saved.listing.entries, partial=False, absent=None)
         return listing.with_survey(saved.listing)
 
-    def _from_api_if_any(self, commit: str, names: Sequence[str]) -> Listing:
+    def _from_api_if_any(self, commit: str, names: Sequence[str], afresh: bool = False) -> Listing:
         try:
             resolved = resolve_revision(self._client, self._address, commit, self.tries)
-            return self._from_saved(resolved) or self._from_api(resolved, names)
+            return (None if afresh else self._from_saved(resolved)) or self._from_api(
+                resolved, names
+            )
         except (HubDenied, NotAnApiReply):  # it serves files, so it is a mirror without the API
             return Listing({}, commit, partial=True, private=self._client.has_token)
 
@@ -141,7 +143,8 @@ class Lister:
         if names:  # in a very large repo, the survey needs these described as well
             names = sorted({*names, *filter(gives_roles, resolved.absent or ())})
         listing = list_files(self._client, self._address, resolved, names, tries=self.tries)
-        if self._store and (saved := self._store.saved.get(resolved.commit)):
+        saved = self._store.saved.get(resolved.commit) if self._store else None
+        if saved and saved.listing.all_paths == listing.all_paths:
             listing = listing.with_survey(saved.listing)
         # Someone may push a local folder with git. Written out, its records would forge ours.
         if records := [path for path in listing.entries if is_client_record(path)]:
@@ -214,7 +217,7 @@ def _names_a_folder(listing: Listing, query: Query) -> bool:
     if not query.selection.folders:
         return False
     folders = tuple(f"{name}/" for name in query.selection.names)
-    return any(path.startswith(folders) for path in (*listing.entries, *(listing.absent or ())))
+    return any(path.startswith(folders) for path in listing.all_paths)
 
 
 def _agree(known: Listing, headers: FileHeaders, path: str) -> bool:

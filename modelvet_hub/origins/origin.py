@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from modelvet_hub.model.address import Address
 from modelvet_hub.model.digests import confirmed_sha256, digests_of
@@ -16,8 +16,15 @@ from modelvet_hub.model.listing import Entry, Listing
 from modelvet_hub.model.selection import Selection
 from modelvet_hub.store.disk import read_range
 
-if TYPE_CHECKING:
-    from modelvet_hub.hub.remote_file import RemoteFile
+
+class Ranges(Protocol):
+    """A file that is not on this disk as it is, and is read in ranges. See `RemoteFile`."""
+
+    def stream(self, start: int, end: int) -> Generator[bytes, None, None]: ...
+
+    def download(self, start: int, end: int) -> Iterable[bytes]: ...
+
+    def require_access(self) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -42,7 +49,7 @@ class OpenFile:
 
     entry: Entry  # with its etag, if the origin has one
     copy: Path | None = None
-    remote: RemoteFile | None = None
+    remote: Ranges | None = None
     sha256: str | None = None  # set if knowing it cost nothing more
     bytes_read: int = 0  # to open it
 

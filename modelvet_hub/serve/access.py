@@ -80,6 +80,11 @@ class Access:
             limits.ACCESS_SECONDS,
         )
 
+    def forget(self, repo: Address) -> None:
+        """Ask the Hub afresh about a repo that a client has just changed."""
+        name = repo.name.lower()
+        self._checks.forget(lambda key: isinstance(key[1], Address) and key[1].name.lower() == name)
+
     async def listing(self, visit: Visit, names: Sequence[str] = ()) -> Listing:
         """List the commit's files. In a very large repo, list only `names` if there are any."""
 

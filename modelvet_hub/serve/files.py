@@ -27,14 +27,13 @@ from modelvet_hub.serve.exchange import Exchange
 from modelvet_hub.serve.refusals import BadRequest, Refused, warning_headers
 from modelvet_hub.serve.routes import RouteKind
 from modelvet_hub.serve.shared_calls import SharedCalls
+from modelvet_hub.serve.xet import xet_headers
 
 # Kept back so that there is a byte to drip while upstream is silent. It lasts for about a day.
 _RESERVE_BYTES = 32 << 10
 _GATHER_SECONDS = 0.02  # between two sends, so that each is worth its cost
 _FAST_SLICE_SECONDS = 0.5
 _LARGEST_SLICE_BYTES = 32 << 20
-_LARGEST_WITHOUT_XET = 50 * 10**9
-_TOO_LARGE = "huggingface_hub takes no file over 50 GB without Xet. Use `modelvet-hub pull` for it."
 
 
 @dataclass(frozen=True)
@@ -66,7 +65,7 @@ class FileReplies:
 
     async def answer(self, exchange: Exchange, visit: Visit, path: str) -> web.StreamResponse:
         exchange.line.path = path
-        listing = await self._access.listing(visit, [path])
+        listing = exchange.line.listing = await self._access.listing(visit, [path])
         entry = listing.entries.get(path)
         if entry:
             entry = await self._access.readable(visit, entry)
@@ -121,13 +120,14 @@ class FileReplies:
         response.headers.extend(part.headers)
         response.content_length = part.end - part.start
         if delivery.report:
-            exchange.line.add_findings(delivery.report)
             response.headers.extend(warning_headers(delivery.report))
         await exchange.begin(response)
         position = await _send_while_arriving(exchange, entry, part, delivery, starts)
         if position < part.end:
             await self._require_sound_resume(exchange, part, delivery)
             await _send_bytes(exchange, delivery, position, part.end)
+        if delivery.report:  # by now it has the digests that the download learned
+            exchange.line.add_findings(delivery.report)
         return response
 
     async def _require_sound_resume(
@@ -183,18 +183,13 @@ async def _send_while_arriving(
 
 async def _send_bytes(exchange: Exchange, delivery: SharedDelivery, start: int, end: int) -> None:
     """Have the kernel send part of the file. Raises ConnectionError if the client has gone."""
-    loop, transport, file = asyncio.get_running_loop(), exchange.request.transport, delivery.file
+    loop, file = asyncio.get_running_loop(), delivery.file
     size = limits.SLICE_BYTES
     while start < end:
-        if not transport or transport.is_closing() or not file:
+        if not file:
             raise ConnectionResetError
         count, began = min(size, end - start), loop.time()
-        try:
-            async with asyncio.timeout(limits.SLICE_SECONDS):
-                # The fallback reads from the file's position, which all its readers share.
-                sent = await loop.sendfile(transport, file, start, count, fallback=False)
-        except (TimeoutError, asyncio.SendfileNotAvailableError):
-            raise ConnectionResetError from None  # asyncio reports a closed socket as the latter
+        sent = await exchange.send_file(file, start, count)
         exchange.line.sent += sent
         if sent < count:
             raise CouldNotCheck("The file became shorter while it was being sent.")
@@ -222,9 +217,8 @@ def asked_part(request: web.BaseRequest, size: int, digest: str) -> ByteRange:
 
 
 def _head(exchange: Exchange, visit: Visit, entry: Entry) -> web.StreamResponse:
-    if entry.size > _LARGEST_WITHOUT_XET:
-        exchange.line.reason = _TOO_LARGE
     headers = _headers(exchange, visit, entry) | {"Content-Length": str(entry.size)}
+    headers |= xet_headers(exchange, visit, entry)
     return web.StreamResponse(headers=headers)
 
 

@@ -6,7 +6,6 @@ would lead a client round the server, and no file that a pull would leave out.
 
 from __future__ import annotations
 
-import asyncio
 import hashlib
 import json
 from collections.abc import Iterable, Iterator, Mapping
@@ -23,7 +22,7 @@ from modelvet_hub.model.listing import Entry, Listing, is_hex_id
 from modelvet_hub.model.wording import quoted
 from modelvet_hub.serve import limits
 from modelvet_hub.serve.access import Access, Visit
-from modelvet_hub.serve.exchange import Exchange
+from modelvet_hub.serve.exchange import Exchange, write
 from modelvet_hub.serve.refusals import BadRequest, Refused, warning_headers
 from modelvet_hub.serve.shared_calls import SharedCalls
 
@@ -44,7 +43,7 @@ class ListingReplies:
         self._listings = SharedCalls(limits.MAX_LOOKUPS)
 
     async def info(self, exchange: Exchange, visit: Visit) -> web.StreamResponse:
-        entries, headers = await self._listed(exchange, visit)
+        entries, headers = await self.listed(exchange, visit)
         resolved = visit.resolved
         with_sizes = _is_set(exchange, "blobs")
         document = await self._access.ask(visit, "description", lambda: _description(visit)) | {
@@ -59,7 +58,7 @@ class ListingReplies:
 
     async def tree(self, exchange: Exchange, visit: Visit) -> web.StreamResponse:
         """Send the whole tree as one page, since llama.cpp reads no second one."""
-        entries, headers = await self._listed(exchange, visit)
+        entries, headers = await self.listed(exchange, visit)
         if exchange.request.headers.get("User-Agent", "").startswith("llama-cpp"):
             await self._require_a_gguf(visit, entries)
         folder = exchange.route.address.path
@@ -73,7 +72,7 @@ class ListingReplies:
 
     async def paths_info(self, exchange: Exchange, visit: Visit) -> web.StreamResponse:
         asked = _asked_paths(exchange)
-        entries, headers = await self._listed(exchange, visit)
+        entries, headers = await self.listed(exchange, visit)
         known = {*_folders(entries), *entries}
         items = (_item(path, entries) for path in dict.fromkeys(asked) if path in known)
         return await _send_list(exchange, items, headers)
@@ -81,7 +80,7 @@ class ListingReplies:
     async def refs(self, exchange: Exchange, visit: Visit) -> web.StreamResponse:
         return web.json_response(await self._access.ask(visit, "refs", lambda: _refs(visit)))
 
-    async def _listed(
+    async def listed(
         self, exchange: Exchange, visit: Visit
     ) -> tuple[Mapping[str, Entry], list[tuple[str, str]]]:
         listing = visit.resolved
@@ -214,16 +213,7 @@ async def _send_list(
         return response
     text, separator = f"{opening}[", ""
     while batch := list(islice(items, _ITEMS_PER_WRITE)):
-        await _write(response, text)
+        await write(response, text.encode())
         text, separator = separator + json.dumps(batch)[1:-1], ", "
-    await _write(response, f"{text}]{closing}")
+    await write(response, f"{text}]{closing}".encode())
     return response
-
-
-async def _write(response: web.StreamResponse, text: str) -> None:
-    try:
-        async with asyncio.timeout(limits.SLICE_SECONDS):
-            await response.write(text.encode())
-    except TimeoutError:
-        raise ConnectionResetError from None
-    await asyncio.sleep(0)  # a fast reader never makes `write` wait, and others need their turn

@@ -42,7 +42,7 @@ class SharedCalls:
     async def call(self, key: Hashable, work: Callable[[], T], remember_seconds: float = 0) -> T:
         if key not in self._calls:
             task = self._calls[key] = asyncio.create_task(self._run(work))
-            task.add_done_callback(lambda _: self._forget_later(key, remember_seconds))
+            task.add_done_callback(lambda done: self._forget_later(key, done, remember_seconds))
         # The shield keeps one client's hanging up from cancelling the run for the others.
         result: T = await asyncio.shield(self._calls[key])
         return result
@@ -51,9 +51,16 @@ class SharedCalls:
         async with self._turns:
             return await in_thread(work)
 
-    def _forget_later(self, key: Hashable, seconds: float) -> None:
-        task = self._calls[key]
+    def forget(self, matches: Callable[[Any], bool]) -> None:
+        """Drop the remembered results, and the runs under way, whose keys match."""
+        self._calls = {key: task for key, task in self._calls.items() if not matches(key)}
+
+    def _forget_later(self, key: Hashable, task: asyncio.Task[Any], seconds: float) -> None:
         if task.cancelled() or task.exception() or not seconds:
-            del self._calls[key]
+            self._drop(key, task)
         else:
-            task.get_loop().call_later(seconds, self._calls.pop, key)
+            task.get_loop().call_later(seconds, self._drop, key, task)
+
+    def _drop(self, key: Hashable, task: asyncio.Task[Any]) -> None:
+        if self._calls.get(key) is task:
+            del self._calls[key]

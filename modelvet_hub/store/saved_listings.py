@@ -53,7 +53,7 @@ class SavedListings:
         files = before.listing if listing.partial else listing
         merged = Listing(files.entries, listing.commit, partial=files.partial, absent=files.absent)
         if merged.partial and listing.absent is not None:
-            merged = replace(merged, absent=listing.paths | listing.absent)
+            merged = replace(merged, absent=listing.all_paths)
         is_further = listing.surveyed_by or not before.listing.surveyed_by
         merged = merged.with_survey(listing if is_further else before.listing)
         merged = merged.with_metadata(listing.metadata()).with_metadata(before.listing.metadata())

@@ -34,7 +34,7 @@ def without_api(hub, answer="404"):
 @pytest.mark.parametrize(
     ("suffix", "policy", "api_requests"),
     [
-        ("json", None, 0),
+        ("json", None, 2),
         ("safetensors", None, 2),
         ("json", Policy(allowed_publishers=["org"]), 2),
     ],
@@ -48,11 +48,12 @@ def test_sixty_small_files(hub, here, suffix, policy, api_requests):
     assert sum(request.kind == "resolve" for request in hub.log) == 60
 
 
-def test_a_file_that_is_not_there_costs_no_api_request(hub, here):
+def test_files_that_are_not_there_share_one_listing(hub, here):
     commit = hub.add("org/m", FILES)
-    with pytest.raises(errors.EntryNotFoundError):
-        fetched("adapter_config.json")
-    assert hub.api_requests == []
+    for name in ("adapter_config.json", "added_tokens.json", "chat_template.jinja"):
+        with pytest.raises(errors.EntryNotFoundError):
+            fetched(name)
+    assert len(hub.api_requests) == 2
     assert (here.cache / "models--org--m/.no_exist" / commit / "adapter_config.json").exists()
 
 

@@ -116,14 +116,13 @@ def test_the_tree_is_the_hubs_in_one_page_without_xet(hub, server, tmp_path):
     assert [item["path"] for item in inside] == ["a b/ü+%.txt"]
 
 
-def test_a_named_file_of_a_huge_repo_needs_no_whole_listing(hub, server, monkeypatch):
-    monkeypatch.setattr(hub, "page_size", 2)
-    hub.add("org/huge", {f"{n}.txt": str(n) for n in range(40)})
+def test_a_named_file_of_a_huge_repo_needs_no_whole_listing(hub, server):
+    hub.add("org/huge", {f"{n}.txt": str(n) for n in range(5001)})
     for n in (39, 38):
         assert server.file(f"{n}.txt", "org/huge").body == b"%d" % n
     assert server.file("absent", "org/huge").status == 404
-    assert not [r for r in hub.log if "org/huge" in r.url and "cursor=38" in r.url]
-    assert len(server.ask("/api/models/org/huge/tree/main").json()) == 40
+    assert not [r for r in hub.log if "org/huge" in r.url and r.kind == "tree"]
+    assert len(server.ask("/api/models/org/huge/tree/main").json()) == 5001
 
 
 def test_the_description(hub, server):

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from modelvet_hub import ModelRejectedError, safe_hf_hub_download, safe_snapshot_download
+from modelvet_hub.system.memo import forget_everything
 from testkit import faults, models
 from testkit.hub import Hub
 
@@ -75,6 +76,7 @@ def test_a_good_file_is_not_refused_on_a_receipts_word(snapshot):
 )
 def test_a_listing_that_is_damaged_or_newer_is_fetched_again(hub, snapshot, damage):
     edit(record(snapshot, "listings"), **damage)
+    forget_everything()
     hub.log.clear()
     safe_snapshot_download("org/m")
     assert "tree" in {request.kind for request in hub.log}
@@ -114,5 +116,5 @@ def test_a_repo_that_came_file_by_file_is_not_silently_called_whole_offline(hub,
     safe_hf_hub_download("org/m", "a.txt")
     safe_hf_hub_download("org/m", "a.txt", local_files_only=True)
     assert not caplog.text
-    safe_snapshot_download("org/m", local_files_only=True)
-    assert "may lack some files" in caplog.text
+    with pytest.raises(OSError, match=r"lacks 'm\.safetensors'"):
+        safe_snapshot_download("org/m", local_files_only=True)
