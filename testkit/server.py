@@ -34,6 +34,7 @@ class Request:
     form: dict[str, list[str]]
     path: str | None = None  # the file in the repo
     sent: int = 0
+    body: bytes = b""
 
     @property
     def range(self) -> tuple[int, int] | None:
@@ -119,8 +120,9 @@ class _Handler(BaseHTTPRequestHandler):
             self.close_connection = True
             return
         headers = {name.lower(): value for name, value in self.headers.items()}
-        form = parse_qs(self.rfile.read(int(headers.get("content-length", 0))).decode())
-        request = Request(self.command, "other", self.path, headers, form)
+        body = self.rfile.read(int(headers.get("content-length", 0)))
+        form = parse_qs(body.decode(errors="replace"))
+        request = Request(self.command, "other", self.path, headers, form, body=body)
         with hub.answering.counting():
             time.sleep(hub.latency)
             reply = hub.answer(request)
@@ -143,7 +145,7 @@ class _Handler(BaseHTTPRequestHandler):
             with hub.sending.counting():
                 self.send_body(request, reply)
 
-    do_GET = do_HEAD = do_POST = serve
+    do_GET = do_HEAD = do_POST = do_PUT = do_DELETE = serve
 
     def send_body(self, request: Request, reply: Reply):
         hub = self.server.hub

@@ -129,7 +129,6 @@ def _download(
     max_workers: int | None = None,
     tqdm_class: Any = None,
     use_auth_token: bool | str | None = None,
-    for_a_loader: bool = False,  # set by the guard, whose callers expect the library's leniency
     # The library accepts these and ignores them.
     resume_download: object = None,
     force_filename: object = None,
@@ -157,7 +156,7 @@ def _download(
         )
     if pulled.verdict.refused:
         raise ModelRejectedError(Report([pulled.report]))
-    if for_a_loader and library_returns_part(pulled):
+    if library_returns_part(pulled):
         observer.notice(f"{pulled.report.label}: {pulled.report.error}")
     elif pulled.report.outcome is not Outcome.ACCEPTED:
         if not dry_run:

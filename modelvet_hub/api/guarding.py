@@ -66,7 +66,7 @@ class GatedDownloads:
 
     def snapshot(self, **arguments: Any) -> Any:
         with self._reporting_refusals():
-            return self._call("safe_snapshot_download", {**arguments, "for_a_loader": True})
+            return self._call("safe_snapshot_download", arguments)
 
     def is_intact(self, **arguments: Any) -> bool:
         # A cache that another client filled may lack the repo's signature.

@@ -5,25 +5,12 @@ import io
 import sys
 import traceback
 from contextlib import suppress
+from importlib import import_module
 from typing import Annotated
 
 from typer import Exit, Option, Typer
 
-from modelvet_hub.cli import (
-    allow,
-    audit,
-    explain,
-    keys,
-    lock,
-    policy,
-    pull,
-    run,
-    scan,
-    serve,
-    show,
-    sign,
-    usage,
-)
+from modelvet_hub.cli.run import Handover
 from modelvet_hub.model.errors import CouldNotCheck, UsageError, describe
 from modelvet_hub.version import __version__
 
@@ -32,6 +19,23 @@ modelvet-hub pull sentence-transformers/all-MiniLM-L6-v2
 modelvet-hub audit -r models.txt
 modelvet-hub scan
 """
+# Each is a module of this package with a function of the same name, in the order of --help.
+_COMMANDS = (
+    "pull",
+    "show",
+    "audit",
+    "scan",
+    "discover",
+    "lock",
+    "allow",
+    "policy",
+    "usage",
+    "explain",
+    "sign",
+    "keys",
+    "run",
+    "serve",
+)
 _EXIT_CODES = "Exit codes: 0 passed, 1 rejected, 2 wrong usage, 3 could not check."
 
 
@@ -48,25 +52,13 @@ app = Typer(
     pretty_exceptions_enable=False,  # they can print locals, and so the token
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _module in (
-    pull,
-    show,
-    audit,
-    scan,
-    lock,
-    allow,
-    policy,
-    explain,
-    sign,
-    keys,
-    run,
-    serve,
-    usage,
-):
+for _name in _COMMANDS:
+    _module = import_module(f"{__package__}.{_name}")
     app.command(
+        _name.rstrip("_"),
         epilog=_epilog(_module.EXAMPLES),
         context_settings=getattr(_module, "CONTEXT_SETTINGS", None),
-    )(getattr(_module, _module.__name__.rpartition(".")[2]))
+    )(getattr(_module, _name))
 
 
 def _show_version(asked: bool) -> None:
@@ -94,7 +86,7 @@ def main() -> None:
     gc.set_threshold(100_000)
     try:
         sys.exit(run_command(sys.argv[1:]))
-    except run.Handover as handover:
+    except Handover as handover:
         program = handover.program
     finally:
         gc.freeze()

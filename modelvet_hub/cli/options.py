@@ -46,6 +46,9 @@ Exclude = Annotated[
 Minimal = Annotated[
     bool, Option("--minimal", help="Take one set of weights, and no copies in other formats.")
 ]
+Convert = Annotated[
+    bool, Option("--convert", help="Deliver checkpoints that hold only tensors as safetensors.")
+]
 Locked = Annotated[bool, Option("--locked", help="Accept only the bytes in the lock file.")]
 Lockfile = Annotated[
     Path | None,

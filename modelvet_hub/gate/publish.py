@@ -54,6 +54,8 @@ def _delivery(verdict: Verdict, downloads: Sequence[Download]) -> Delivery:
     # A copy is whole without what the policy left out, but not without what `minimal` did.
     left_out = evidence.plan.left_out
     not_minimal = {path for path, out in left_out.items() if out.reason is Reason.NOT_MINIMAL}
+    if evidence.selection.locked is not None:  # nor without the files that a lock passes over
+        not_minimal |= evidence.listing.paths - evidence.selection.locked
     return Delivery(
         listing=evidence.listing,
         revision=evidence.revision,

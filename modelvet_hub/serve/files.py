@@ -183,13 +183,17 @@ async def _send_while_arriving(
 
 async def _send_bytes(exchange: Exchange, delivery: SharedDelivery, start: int, end: int) -> None:
     """Have the kernel send part of the file. Raises ConnectionError if the client has gone."""
-    loop, file = asyncio.get_running_loop(), delivery.file
+    loop, transport, file = asyncio.get_running_loop(), exchange.request.transport, delivery.file
     size = limits.SLICE_BYTES
     while start < end:
-        if not file:
+        if not transport or transport.is_closing() or not file:
             raise ConnectionResetError
         count, began = min(size, end - start), loop.time()
-        sent = await exchange.send_file(file, start, count)
+        try:
+            async with asyncio.timeout(limits.SLICE_SECONDS):
+                sent = await exchange.send_file(file, start, count)
+        except (TimeoutError, asyncio.SendfileNotAvailableError):
+            raise ConnectionResetError from None  # asyncio reports a closed socket as the latter
         exchange.line.sent += sent
         if sent < count:
             raise CouldNotCheck("The file became shorter while it was being sent.")

@@ -12,8 +12,10 @@ from huggingface_hub import constants, errors
 from tqdm import tqdm
 
 from modelvet_hub import ModelRejectedError, Policy, safe_hf_hub_download, safe_snapshot_download
-from modelvet_hub.api import drop_ins, pulling
+from modelvet_hub.api import drop_ins
 from modelvet_hub.api.hf_compat.hooks import ARGUMENTS
+from modelvet_hub.gate import context
+from modelvet_hub.system.memo import forget_everything
 from testkit import models
 from testkit.hub import Reply
 
@@ -162,12 +164,13 @@ def test_a_bad_file_that_the_library_fetched_is_refused_offline_too(monkeypatch,
     assert path.exists()
 
 
-def test_a_pinned_cached_file_needs_no_request(hub):
+def test_a_pinned_cached_file_needs_no_request_once_its_commit_is_surveyed(hub):
     path = hf.hf_hub_download("org/m", "model.safetensors")
-    hub.log.clear()
-    assert (
-        safe_hf_hub_download("org/m", "model.safetensors", revision=Path(path).parent.name) == path
-    )
+    for _ in range(2):
+        hub.log.clear()
+        forget_everything()
+        commit = Path(path).parent.name
+        assert safe_hf_hub_download("org/m", "model.safetensors", revision=commit) == path
     assert hub.log == []
 
 
@@ -275,7 +278,7 @@ def test_an_egress_limit_is_the_librarys_error_and_never_an_absent_file(hub):
 
 @pytest.mark.parametrize(("given", "passed"), [({}, None), ({"max_workers": 3}, 3)])
 def test_connections_adapt_unless_max_workers_is_given(monkeypatch, given, passed):
-    asked, client = [], pulling.Client
-    monkeypatch.setattr(pulling, "Client", lambda *each: asked.append(each[2]) or client(*each))
+    asked, client = [], context.Client
+    monkeypatch.setattr(context, "Client", lambda *each: asked.append(each[2]) or client(*each))
     safe_snapshot_download("org/m", **given)
     assert asked == [passed]

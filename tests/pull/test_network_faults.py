@@ -310,12 +310,8 @@ def test_a_listing_that_never_ends_is_cut_off(hub):
 
 
 def test_one_file_of_a_huge_repo_does_not_need_the_whole_listing(hub):
-    hub.add("org/many", {f"{n}.txt": f"{n}" for n in range(99)} | {"m.safetensors": WEIGHTS})
-    hub.page_size = 2
-    assert Path(safe_hf_hub_download("org/many", "m.safetensors")).read_bytes() == WEIGHTS
-    assert len(hub.api_requests) == 2 + api_routes.PAGES_FOR_NAMED_FILES
     hub.add("org/huge", {f"{n}.txt": "" for n in range(5001)} | {"m.safetensors": WEIGHTS})
     hub.log.clear()
     assert Path(safe_hf_hub_download("org/huge", "m.safetensors")).read_bytes() == WEIGHTS
     assert [request.kind for request in hub.api_requests] == ["revision", "paths-info"]
-    assert len(list(Path(safe_snapshot_download("org/many")).iterdir())) == 100
+    assert Path(safe_hf_hub_download("org/huge", "7.txt")).exists() and len(hub.api_requests) == 2

@@ -83,11 +83,11 @@ def test_a_listed_file_that_the_hub_does_not_serve_is_an_error_and_not_absent(hu
     assert server.file(NAME, "org/lost").status == 502
 
 
-def test_a_file_that_only_a_config_makes_harmful_refuses_the_listing(hub, server, machine):
+def test_a_file_that_only_a_config_makes_harmful_is_refused(hub, server, machine):
     config = json.dumps({"configuration_files": ["notes.txt"]})
     hub.add("org/role", {NAME: SMALL, "config.json": config, "notes.txt": "{ not JSON"})
     code, report = machine.report("pull", "org/role", "--dry-run")
-    assert (code, machine.cli("pull", "org/role", "notes.txt").returncode) == (1, 0)
-    answer = server.ask("/api/models/org/role")
+    assert (code, machine.cli("pull", "org/role", "notes.txt").returncode) == (1, 1)
+    answer = server.file("notes.txt", "org/role")
     assert answer.status == 403
     assert f"[{min(blocked_by(report))}]" in answer.error

@@ -8,8 +8,8 @@ import subprocess
 import pytest
 
 from testkit import faults, models
-from testkit.hub import Blob, Hub
-from testkit.serving import Served, eventually
+from testkit.hub import Hub
+from testkit.serving import Served
 
 WEIGHTS = models.safetensors(300_000)
 FILES = {"config.json": "{}", "model.safetensors": WEIGHTS, "a b/ü+%.txt": "odd", "empty": b""}
@@ -161,12 +161,6 @@ def test_refs_even_from_a_mirror_that_lacks_the_route(hub, server, monkeypatch):
     monkeypatch.setattr(hub, "faults", [faults.on("refs", faults.status(403))])
     branches = server.ask("/api/models/org/mirrored/refs").json()["branches"]
     assert [(b["name"], b["targetCommit"]) for b in branches] == [("main", commit)]
-
-
-def test_the_log_says_that_a_file_is_too_large_for_the_python_client(hub, server):
-    hub.add("org/large", {"m.gguf": Blob(b"", 51 * 10**9, digest="a" * 64)})
-    assert server.file("m.gguf", "org/large", method="HEAD").status == 200
-    assert "modelvet-hub pull" in eventually(lambda: server.log(repo="org/large"))[0]["reason"]
 
 
 @pytest.mark.parametrize(

@@ -128,7 +128,7 @@ def test_an_error_at_any_step_undoes_the_update(commits, monkeypatch, stop):
 
         def fail(destination, left=left):
             if not re.search(
-                "/(trees|listings|receipts|inspections-1|staging-1)/", str(destination)
+                "/(trees|listings|receipts|inspections-2|staging-1)/", str(destination)
             ):
                 left[0] -= 1
                 if left[0] == -1:

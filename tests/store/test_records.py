@@ -116,5 +116,5 @@ def test_a_repo_that_came_file_by_file_is_not_silently_called_whole_offline(hub,
     safe_hf_hub_download("org/m", "a.txt")
     safe_hf_hub_download("org/m", "a.txt", local_files_only=True)
     assert not caplog.text
-    with pytest.raises(OSError, match=r"lacks 'm\.safetensors'"):
-        safe_snapshot_download("org/m", local_files_only=True)
+    safe_snapshot_download("org/m", local_files_only=True)  # the library returns the part, too
+    assert "lacks 'm.safetensors'" in caplog.text
