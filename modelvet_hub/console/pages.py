@@ -17,6 +17,7 @@ from modelvet_hub.console.chart import PERIODS, chart
 from modelvet_hub.model.wording import counted, human_size, visible
 from modelvet_hub.policy.denial import Denial
 from modelvet_hub.policy.policy import Policy, denial_for, denials_of, waivers_of
+from modelvet_hub.policy.waiver import matches_repo
 from modelvet_hub.report import advice, sentences
 from modelvet_hub.report.blocks import hex_rows
 from modelvet_hub.rules import CATALOGUE
@@ -63,11 +64,12 @@ def models(database: Connection, policy: Policy, query: Query) -> Values:
         if denial.sha256
         for repo, _ in queries.deliveries_by_commit(database, Subject(sha256=denial.sha256))
     }
+    waived = {w.repo for w in waivers_of(policy) if w.repo and not w.has_expired()}
     rows = []
     for entry in found[:MAX_ROWS]:
         commits = _delivered_commits(database, Subject(entry.repo))
         is_banned = entry.repo.lower() in banned_files or any(_ban(policy, c) for c in commits)
-        is_waived = any(w.repo and w.covers(entry.repo, w.path) for w in waivers_of(policy))
+        is_waived = any(matches_repo(entry.repo, pattern) for pattern in waived)
         rows.append((entry, commits[0].license if commits else None, is_banned, is_waived))
     return {"search": search, "count": len(found), "rows": rows}
 

@@ -199,7 +199,7 @@ class _Console:
 
     def _revoke(self, form: Form) -> str:
         if policy_edits.revoke(self._policy_file(), form.get("id", "")):
-            return "Revoked."
+            return f"Revoked {form.get('what', 'it')}."
         raise UsageError(
             "The policy file has no such entry. It was removed already, or it comes from an "
             "option that the server was started with."

@@ -236,7 +236,13 @@ def _usage_kind(line: LogLine) -> Kind | None:
         return Kind.REFUSED
     if line.decision is Decision.DESCRIBED:
         return Kind.LOOKED_UP
-    if line.decision is not Decision.SERVED:
+    if line.route == RouteKind.XORB:  # the Xet download was recorded when it began
+        return Kind.PIECE
+    if line.decision is not Decision.SERVED and line.sent:
+        # A client may hang up between its last byte and the end of the request.
+        entry = line.listing.entries.get(line.path or "") if line.listing else None
+        return Kind.DELIVERED if entry and line.sent >= entry.size else Kind.PIECE
+    if line.decision is not Decision.SERVED or line.route == RouteKind.XET_TOKEN:
         return None
     if line.route in (RouteKind.INFO, RouteKind.REFS):
         return Kind.LOOKED_UP

@@ -37,6 +37,7 @@ class Kind(StrEnum):
     DELIVERED = "delivered"
     REFUSED = "refused"
     LOOKED_UP = "looked-up"  # as a client does before it loads its cached copy
+    PIECE = "piece"  # bytes that count as traffic, and are no delivery of their own
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -145,6 +146,9 @@ def write(database: sqlite3.Connection, event: Event) -> None:
     if event.kind is Kind.LOOKED_UP:
         _note_cached_use(database, row)
         return
+    _note_traffic(database, event)
+    if event.kind is Kind.PIECE:
+        return
     database.execute(
         "INSERT INTO events VALUES "
         "(:time, :user, :address, :repo, :commit, :path, :sha256, :decision, :rule)",
@@ -156,16 +160,8 @@ def write(database: sqlite3.Connection, event: Event) -> None:
         "sha256 = max(sha256, :sha256), first = min(first, :time), last = max(last, :time)",
         row,
     )
-    delivered = event.kind is Kind.DELIVERED
-    if delivered:
+    if event.kind is Kind.DELIVERED:
         _note_holder(database, row)
-    hit, miss = delivered and event.cache_hit, delivered and not event.cache_hit
-    database.execute(
-        "INSERT INTO traffic VALUES (?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET "
-        "hits = hits + excluded.hits, misses = misses + excluded.misses, "
-        "refusals = refusals + excluded.refusals, sent = sent + excluded.sent",
-        (int(event.time // 3600), hit, miss, not delivered, event.sent),
-    )
     _note_commit(database, event)
     if denial.RULE not in event.rule.split():  # a ban leaves nothing to review
         _note_files(database, event)
@@ -201,6 +197,17 @@ def _note_cached_use(database: sqlite3.Connection, row: dict[str, object]) -> No
     )
     if moved.rowcount:
         _note_holder(database, row)
+
+
+def _note_traffic(database: sqlite3.Connection, event: Event) -> None:
+    delivered = event.kind is Kind.DELIVERED
+    hit, miss = delivered and event.cache_hit, delivered and not event.cache_hit
+    database.execute(
+        "INSERT INTO traffic VALUES (?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET "
+        "hits = hits + excluded.hits, misses = misses + excluded.misses, "
+        "refusals = refusals + excluded.refusals, sent = sent + excluded.sent",
+        (int(event.time // 3600), hit, miss, event.kind is Kind.REFUSED, event.sent),
+    )
 
 
 def _note_holder(database: sqlite3.Connection, row: dict[str, object]) -> None:
