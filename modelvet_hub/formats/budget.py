@@ -14,6 +14,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar, cast
 
+from modelvet_hub.formats.inspection import SMALL_FILE_BYTES
 from modelvet_hub.model.findings import Finding
 from modelvet_hub.model.rule import Rule
 
@@ -95,20 +96,37 @@ class Budget:
 class Meter:
     """Counts the steps of one piece of work, such as the checks of one file."""
 
-    def __init__(self, budget: Budget, allowance: float) -> None:
+    def __init__(self, budget: Budget, allowance: float, outer: Meter | None = None) -> None:
         self.spent = 0.0
         self.budget = budget
         self._allowance = allowance
+        self._payer = outer or budget
 
     def spend(self, steps: float) -> None:
         self.spent += steps
         if self.spent > self._allowance:
-            self.budget.spend(min(steps, self.spent - self._allowance))
+            self._payer.spend(min(steps, self.spent - self._allowance))
 
 
 def allowance_for(size: int) -> int:
     """Return the steps that a file of this size may take before it draws on the repo's budget."""
     return min(_ALLOWANCE_STEPS + _ALLOWANCE_PER_BYTE * size, _MAX_ALLOWANCE)
+
+
+def archive_allowance(size: int) -> int:
+    """Return the steps that an archive on disk earns, so that a large dataset can be read whole."""
+    return min(8 * max(0, size - SMALL_FILE_BYTES), 64_000_000 + size // 2)
+
+
+@contextmanager
+def allowance(steps: float) -> Iterator[None]:
+    """Let the work inside take `steps` for free, because it grows with a file on disk."""
+    outer = _METER.get()
+    token = _METER.set(outer and Meter(outer.budget, steps, outer))
+    try:
+        yield
+    finally:
+        _METER.reset(token)
 
 
 def spend(steps: float) -> None:

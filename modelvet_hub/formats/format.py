@@ -33,7 +33,8 @@ class Format:
     weights: bool = False  # such a file holds a model's weights
     code_rules: tuple[str, ...] = ()  # if loading it can run code: the rules that say so
     export: bool = False  # a model for another runtime, which a repo with sound weights can spare
-    container: bool = False  # it holds other files, and is tried after every other format
+    container: bool = False  # it holds other files
+    may_be_compressed: bool = False  # its loaders unpack gzip and the like, whatever the name
     comes_in_sets: bool = False  # its checks look in the repo's listing for related files
     # For a file that is judged together with others, what the paths of all of them share.
     set_of: Callable[[str], Hashable | None] | None = None

@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from modelvet_hub.model.wording import counted, human_size, quoted
+from modelvet_hub.formats import lfs_pointers
+from modelvet_hub.model.wording import counted, quoted
 
 _UPLOAD_AGAIN = "Ask the publisher to upload the file again. If it is a local copy, fetch it anew."
 _PRE_GGUF = {b"lmgg": "GGML", b"fmgg": "GGMF", b"tjgg": "GGJT", b"algg": "GGLA"}
@@ -61,14 +62,8 @@ def _other_format(head: bytes, weights: str | None) -> tuple[str, str] | None:
 def _placeholder(head: bytes, size: int) -> tuple[str, str] | None:
     """Recognise what a failed upload or download leaves in a model's place."""
     text = head.removeprefix(b"\xef\xbb\xbf").lstrip()
-    if text.startswith(b"version https://git-lfs"):
-        target = re.search(rb"^size (\d{1,18})\r?$", text, re.MULTILINE)
-        real = f"a file of {human_size(int(target[1]))}" if target else "the real file"
-        return (
-            f"a Git LFS pointer, {counted(size, 'byte')} of text that stand in for {real}",
-            "In a git clone, run `git lfs pull`. If the Hub itself holds the pointer, the "
-            "publisher has to upload the real file.",
-        )
+    if lfs_pointers.by_content(head):
+        return lfs_pointers.describe(head, size), lfs_pointers.RULE.advice
     if text.startswith(b"<") and _HTML.search(text):
         title = re.search(rb"<title[^>]*>([^<]+)<", text, re.IGNORECASE)
         titled = f" titled {quoted(title[1].decode(errors='replace').strip())}" if title else ""

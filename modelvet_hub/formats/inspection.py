@@ -12,6 +12,7 @@ from modelvet_hub.model.findings import Finding
 
 if TYPE_CHECKING:
     from modelvet_core import Profile
+    from modelvet_hub.formats.routing import NameHints
 
 HEAD_BYTES = 8192  # a source may offer more, but a result must not depend on that
 SMALL_FILE_BYTES = 256 << 10  # the first request takes all of such a file, so reading it is free
@@ -53,7 +54,9 @@ class Candidate:
     source: Source
     profile: Profile
     kind: str  # what the format's `by_name` made of the name; empty if only the content matched
-    recognised: bool = False  # an earlier check has taken the file for its own format
+    hints: NameHints  # what the name says to every format
+    recognised: bool = False  # a format that cannot run code has taken the file for its own
+    container_format: str = ""  # what a container's check has made of it, if one has
     depth: int = 0  # how many containers lie around it
 
     @property

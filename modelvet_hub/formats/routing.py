@@ -11,6 +11,9 @@ from collections.abc import Sequence, Set
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
+from modelvet_hub.formats.budget import allowance, archive_allowance
+from modelvet_hub.formats.containers import unpacked_name
+from modelvet_hub.formats.format import Format
 from modelvet_hub.formats.inspection import (
     HEAD_BYTES,
     SMALL_FILE_BYTES,
@@ -21,14 +24,16 @@ from modelvet_hub.formats.inspection import (
     Source,
     has_apple_double_name,
 )
-from modelvet_hub.formats.sources import OutOfRequests
+from modelvet_hub.formats.sources import OutOfRequests, fits
 from modelvet_hub.formats.table import FORMATS
 from modelvet_hub.model.findings import Located
 
 if TYPE_CHECKING:
     from modelvet_core import Profile
 
-_IN_ORDER = sorted(FORMATS, key=lambda row: (row.container, row.runs_code))
+# The checks of formats that run code come last, as they need to know what the others found.
+_IN_ORDER = sorted(FORMATS, key=lambda row: 1 if row.container else 2 * row.runs_code)
+_MAY_BE_COMPRESSED = {row.name for row in FORMATS if row.may_be_compressed}
 _APPLE_DOUBLE = b"\x00\x05\x16\x07\x00\x02\x00\x00"
 # What a loader would find even after other bytes: a zip's directory, HDF5, or a tag of Jinja's.
 _FOUND_ANYWHERE = re.compile(rb"PK\x05\x06|\x89HDF\r\n|\{[{%]")
@@ -42,13 +47,25 @@ class NameHints:
     """
 
     kinds: tuple[tuple[str, str], ...]  # each format that is promised, with the kind of file
-    may_be_apple_double: bool
+    may_be_apple_double: bool = False
+    unpacked_kinds: tuple[tuple[str, str], ...] = ()  # of the content, if the file is compressed
 
     @classmethod
     def of(cls, name: str, roles: Set[Role] = frozenset()) -> NameHints:
         """`name` is the file's base name, and `roles` are those that other files give it."""
-        kinds = tuple((row.name, kind) for row in FORMATS if (kind := row.kind_of(name, roles)))
-        return cls(kinds, has_apple_double_name(name) and not roles)
+        kinds = _kinds(name, roles)
+        if inner_name := unpacked_name(name):
+            unpacked = _kinds(inner_name, roles)
+        else:
+            unpacked = tuple(kind for kind in kinds if kind[0] in _MAY_BE_COMPRESSED)
+        return cls(kinds, has_apple_double_name(name) and not roles, unpacked)
+
+
+def _kinds(name: str, roles: Set[Role]) -> tuple[tuple[str, str], ...]:
+    if roles:
+        return tuple((row.name, kind) for row in FORMATS if (kind := row.kind_of(name, roles)))
+    name = name.lower()  # this runs for every member of an archive
+    return tuple([(row.name, kind) for row in FORMATS if (kind := row.by_name(name))])
 
 
 Readings = NameHints
@@ -61,19 +78,28 @@ def inspect_as(hints: NameHints, source: Source, profile: Profile, depth: int = 
     kinds, head = dict(hints.kinds), source.head[:HEAD_BYTES]
     by_name: list[Inspection] = []
     as_code: list[Inspection] = []
+    as_container: list[Inspection] = []
     by_content: list[Inspection] = []
     for row in _IN_ORDER:
         kind = kinds.get(row.name, "")
         if not (kind or row.by_content(head)):
             continue
-        recognised = any(each.format != "unknown" for each in (*by_name, *by_content))
-        try:
-            found = row.inspect(Candidate(source, profile, kind, recognised, depth))
-        except OutOfRequests:
-            found = Inspection("unknown", unread="all but the start of the file")
-        if found:
-            (as_code if row.runs_code else by_name if kind else by_content).append(found)
-    return _merged([*by_name, *as_code, *by_content])
+        recognised = bool(_format_of([*by_name, *by_content]))
+        file = Candidate(source, profile, kind, hints, recognised, _format_of(as_container), depth)
+        if found := _inspect(row, file):
+            plain = by_name if kind else by_content
+            (as_container if row.container else as_code if row.runs_code else plain).append(found)
+    return _merged([*by_name, *as_code, *as_container, *by_content])
+
+
+def _inspect(row: Format, file: Candidate) -> Inspection | None:
+    try:
+        if row.container and file.source.cheap and not file.depth:
+            with allowance(archive_allowance(file.source.size)):
+                return row.inspect(file)
+        return row.inspect(file)
+    except OutOfRequests:
+        return Inspection("unknown", unread="all but the start of the file")
 
 
 def check_repo(view: RepoView) -> list[Located]:
@@ -89,17 +115,24 @@ def _is_apple_double(source: Source) -> bool:
     """
     return (
         source.head.startswith(_APPLE_DOUBLE)
-        and source.size <= SMALL_FILE_BYTES
+        and fits(source, SMALL_FILE_BYTES)
         and not _FOUND_ANYWHERE.search(source.read(0, source.size))
     )
 
 
+def _format_of(results: Sequence[Inspection]) -> str:
+    return next((each.format for each in results if each.format != "unknown"), "")
+
+
 def _merged(results: Sequence[Inspection]) -> Inspection:
     """Join all that the checks found. The first that knows a format describes the file."""
+    if len(results) < 2:
+        return results[0] if results else Inspection("unknown")
     known = (each for each in results if each.format != "unknown")
     return replace(
         next(known, Inspection("unknown")),
         findings=tuple(dict.fromkeys(found for each in results for found in each.findings)),
+        summary=next((each.summary for each in results if each.summary), {}),
         facts={key: fact for each in results for key, fact in each.facts.items()},
         references={path: role for each in results for path, role in each.references.items()},
         unread=next((each.unread for each in results if each.unread), None),

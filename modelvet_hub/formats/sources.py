@@ -1,4 +1,4 @@
-"""Sources that are made from bytes or from other sources: a part of a file, and a buffered file."""
+"""Sources that are made from bytes or from other sources."""
 
 from __future__ import annotations
 
@@ -16,6 +16,10 @@ _KEPT_BLOCKS = 4
 
 class OutOfRequests(Exception):
     """A check has read all that it may of a remote file. It reports the rest as `unread`."""
+
+
+class Unreadable(Exception):
+    """A loader might read on from here, but the check cannot. The text goes on from "it"."""
 
 
 class InMemory:
@@ -72,31 +76,28 @@ class Buffered:
     ) -> None:
         self._source, self._read_ahead = source, read_ahead
         self._requests_left, self._bytes_left = requests, limit
-        self._blocks: list[tuple[int, bytes]] = []  # each with its offset, the latest first
         self.cheap = source.cheap
         self.head = source.head
+        # A block is an offset, bytes, and whether the file ends with them. The latest is first.
+        self._first = (0, self.head, len(self.head) < HEAD_BYTES)
+        self._blocks: list[tuple[int, bytes, bool]] = []
 
     @property
     def size(self) -> int:
         return self._source.size
 
     def read(self, offset: int, length: int) -> bytes:
-        if offset + length <= len(self.head):
-            return self.head[offset : offset + length]
-        for start, block in self._blocks:
-            if start <= offset and offset + length <= start + len(block):
+        for start, block, is_last in (*self._blocks, self._first):
+            if start <= offset and (is_last or offset + length <= start + len(block)):
                 return block[offset - start : offset - start + length]
-        if offset + length > self.size:
-            return self.read(offset, self.size - offset) if offset < self.size else b""
-        wanted = min(max(length, self._read_ahead), self.size - offset)
+        wanted = max(length, self._read_ahead)
         self._count_request(wanted)
         block = self._source.read(offset, wanted)
         if wanted <= max(CHUNK_BYTES, self._read_ahead):
-            self._blocks = [(offset, block), *self._blocks[: _KEPT_BLOCKS - 1]]
+            self._blocks = [(offset, block, len(block) < wanted), *self._blocks[: _KEPT_BLOCKS - 1]]
         return block[:length]
 
     def chunks(self, start: int, end: int) -> Iterator[bytes]:
-        end = min(end, self.size)
         if end - start <= CHUNK_BYTES:
             return read_in_chunks(self, start, end)
         self._count_request(end - start)
@@ -109,6 +110,13 @@ class Buffered:
             raise OutOfRequests
         self._requests_left -= 1
         self._bytes_left -= length
+
+
+def fits(source: Source, limit: int) -> bool:
+    """Whether a source has at most `limit` bytes. No more than that is unpacked to find out."""
+    if getattr(source, "size_is_known", True):
+        return source.size <= limit
+    return not source.read(limit, 1)
 
 
 def read_in_chunks(source: Source, start: int, end: int) -> Iterator[bytes]:

@@ -6,7 +6,18 @@ import importlib
 import importlib.util
 from collections.abc import Collection, Set
 
-from modelvet_hub.formats import configs, gguf, indexes, pickles, safetensors, scripts, templates
+from modelvet_hub.formats import (
+    configs,
+    containers,
+    gguf,
+    indexes,
+    lfs_pointers,
+    nemo,
+    pickles,
+    safetensors,
+    scripts,
+    templates,
+)
 from modelvet_hub.formats.format import Format
 from modelvet_hub.formats.inspection import Role
 from modelvet_hub.model.rule import Rule
@@ -52,6 +63,11 @@ FORMATS = (
     scripts.FORMAT,
     pickles.FORMAT,
     *_EXPORTS,
+    nemo.FORMAT,
+    containers.ZIP,
+    containers.TAR,
+    containers.COMPRESSED,
+    lfs_pointers.FORMAT,
 )
 
 # The formats of weights that cannot run code.

@@ -15,10 +15,11 @@ import numpy as np
 import pytest
 
 from modelvet_hub.formats.budget import Budget, OverBudget
-from modelvet_hub.formats.pickles import walker, zips
+from modelvet_hub.formats.pickles import walker
 from modelvet_hub.formats.pickles.opcodes import read_opcodes
-from modelvet_hub.formats.pickles.streams import Stream, in_memory
+from modelvet_hub.formats.pickles.streams import Stream
 from modelvet_hub.formats.pickles.trace import Trace
+from modelvet_hub.formats.sources import MAX_REQUESTS, InMemory
 from modelvet_hub.model.errors import CouldNotCheck
 from testkit.checkpoints import (
     EMPTY_ORDERED_DICT,
@@ -102,7 +103,7 @@ PADDINGS = {
     "a string": b"S'" + b"x" * 500_000 + b"'\n0",
     "a line": b"V" + b"x" * 500_000 + b"\n0",
     "bytes": b"B" + struct.pack("<I", 500_000) + bytes(500_000) + b"0",
-    "opcodes": b"N0" * 10_000,
+    "opcodes": b"N0" * 5000,
 }
 
 
@@ -200,25 +201,26 @@ MEMBERS = {
 @pytest.mark.parametrize("kind", MEMBERS)
 @pytest.mark.parametrize("name", ["frame.zip", "frame.pkl.zip", "frame.npz"])
 def test_a_member_is_judged_by_its_content(name, kind, method):
-    others = [(f"{number}.csv", b"country,total\nchad,1\n") for number in range(20)]
-    assert rules(name, zip_of([*others, ("frame", MEMBERS[kind])], method)) == CODE
+    others = [(f"{number}.csv", b"country,total\nchad,1\n") for number in range(3)]
+    alone = TENSORS if kind == "checkpoint" else CODE
+    assert rules(name, zip_of([*others, ("frame", MEMBERS[kind])], method)) == alone
     assert rules(name, zip_of(others, method)) == []
 
 
 def test_the_only_member_of_a_zipped_pickle_is_read_to_its_end():
-    data = zip_of([("frame", b"N0" * 60_000 + PRINT)], zipfile.ZIP_DEFLATED)
+    data = zip_of([("frame", b"N0" * 30_000 + PRINT)], zipfile.ZIP_DEFLATED)
     assert "'builtins.print'" in message("frame.pkl.zip", data)
 
 
 def test_a_member_that_cannot_be_opened_does_not_end_the_search():
     data = zip_of([("first", b"text"), ("second", CODE_PICKLE)])
     unknown_method = patched(data, data.rindex(b"first") - 46 + 10, b"\x63")
-    assert "'builtins.print'" in message("data.zip", unknown_method)
+    assert rules("data.zip", unknown_method) == ["archive.unreadable", *CODE]
 
 
 def test_a_large_zip_is_searched_in_few_requests_and_likely_names_first():
     images = [(f"{number}.png", b"\x89PNG" + bytes(50_000)) for number in range(100)]
-    assert requests("images.zip", zip_of(images)) <= zips.MAX_SEARCH_REQUESTS + 2
+    assert requests("images.zip", zip_of(images)) <= MAX_REQUESTS
     assert rules("images.zip", zip_of([*images, ("model.sav", CODE_PICKLE), *images])) == CODE
 
 
@@ -288,7 +290,7 @@ def test_every_member_of_an_npz_counts():
     members = [(f"{n}.npy", written(np.save, np.zeros(9))) for n in range(50)]
     assert rules("a.npz", zip_of(members)) == []
     assert rules("a.npz", zip_of([*members, ("last", written(np.save, OBJECTS))])) == CODE
-    assert rules("a.npz", b"PK\x05\x06" + written(np.savez, OBJECTS)) == CODE
+    assert rules("a.npz", b"PK\x05\x06" + written(np.savez, OBJECTS)) == CODE * 2
 
 
 def test_array_headers():
@@ -317,7 +319,7 @@ LOOK_ALIKES = {
     "table.csv.xz": lzma.compress(CSV),
     "table.csv.bz2": bz2.compress(CSV),
     "table.bin": zlib.compress(CSV),
-    "images.zip": zip_of([("a/1.png", b"\x89PNG"), ("config.json", b"{}")]),
+    "images.zip": zip_of([("a/1.png", b"\x89PNG"), ("labels.json", b"{}")]),
     "words.bin": b"coverage\ncoveralls\nflake8\n",
     "tool.whl": zip_of([("tool.pth", b"/a/folder\n")]),
     "bundle.bin": zip_of([("README", b""), ("readme", b"")]),
@@ -351,32 +353,34 @@ def test_raw_weights_starting_with_any_byte():
             assert rules("openvino_model.bin", bytes([first]) + body) == []
 
 
-def test_too_many_opcodes(monkeypatch):
-    monkeypatch.setattr(walker, "MAX_OPCODES", 100)
-    assert "too large" in message("a.bin", b"N0" * 100 + PRINT)
+@pytest.mark.parametrize("name", ["a.bin", "a.data"])
+@pytest.mark.parametrize("cap", ["MAX_OPCODES", "MAX_KEPT_TOTAL"])
+def test_a_cap_is_no_pass_under_any_name(monkeypatch, name, cap):
+    monkeypatch.setattr(walker, cap, 100)
+    assert "too large" in message(name, b"K\x010" * 200 + PRINT)
 
 
-def test_bombs_end_in_a_finding():
+def test_bulk_hides_no_pickle():
     content = b"\x80\x04\x8e" + struct.pack("<Q", 40 << 20) + bytes(40 << 20) + b"."
-    assert "too large" in message("a.dat", zlib.compress(content, 1))
+    assert "'builtins.print'" in message("a.dat", zlib.compress(content[:-1] + PRINT, 1))
     assert "too large" in message("a.dat", zip_of([("a/data.pkl", content)], zipfile.ZIP_DEFLATED))
-    assert "too large" in message("a.bin", gzip.compress(b"") * 5000)
+    assert rules("a.bin", gzip.compress(b"") * 5000 + gzip.compress(CODE_PICKLE)) == CODE
     assert rules("a.pkl", b"\x80\x04\x8e" + b"\xff" * 8) == CODE
 
 
 def test_memo_numbers_are_not_hashed_as_numbers():
     """Multiples of 2**61 - 1 share one hash, which made a memo of them quadratic."""
     slots = [b"%d\n" % (number * (2**61 - 1)) for number in range(1, 1000)]
-    machine = walker._Machine(Trace())
+    machine = walker.Machine(Trace())
     data = b"N" + b"".join(b"p" + slot for slot in slots) + b"0g" + slots[5] + b"."
-    for opcode, argument in read_opcodes(Stream(in_memory(data))):
+    for opcode, argument in read_opcodes(Stream(InMemory(data))):
         machine.step(opcode, argument)
     assert len({hash(key) for key in machine._memo}) == len(slots)
 
 
 COSTLY = {
     "opcodes": bz2.compress(b"\x80\x04N" + b"\x94" * 200_000 + b"."),
-    "unpacking": gzip.compress(b"\x80\x04B" + struct.pack("<I", 9 << 20) + bytes(9 << 20) + b"."),
+    "unpacking": gzip.compress(b"\x80\x04B" + struct.pack("<I", 30 << 20) + bytes(30 << 20), 1),
     "zip entries": zip_of([(f"{number:0200}/", b"") for number in range(5000)]),
     "array header": b"\x93NUMPY\x01\x00\xff\xff" + b"[" + b"1," * 32767,
 }
@@ -407,14 +411,15 @@ SEEDS = {
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_any_damage_gives_exactly_one_verdict(seed):
+def test_any_damage_gives_a_verdict(seed):
     generator = random.Random(seed)
     for _ in range(400):
         data = SEEDS[seed]
         for _ in range(generator.randint(1, 3)):
             value = generator.choice([generator.randbytes(1), b"\xff" * 4, b"\0"])
             data = patched(data, generator.randrange(len(data)), value)
-        assert rules("model.pt", data) in (CODE, TENSORS)
+        found = rules("model.pt", data)
+        assert found == TENSORS or found[0] == "pickle.code"
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from modelvet_hub.formats.configs.sizes import model_facts
 from modelvet_hub.formats.indexes import check_paths
 from modelvet_hub.formats.inspection import SMALL_FILE_BYTES, Candidate, Inspection
 from modelvet_hub.formats.side_files import NotJson, inspect_side_file, parse_json
+from modelvet_hub.formats.sources import fits
 
 MAX_CONFIG_BYTES = 16 << 20  # a speech model's tokenizer lists some 65,000 added tokens in 12 MB
 
@@ -53,12 +54,12 @@ def _inspect_other_json(file: Candidate) -> Inspection | None:
     A small file has been read whole already. A larger one is usually a vocabulary or data, so it
     is fetched only if its first bytes show the key.
     """
-    size = file.source.size
-    if size <= SMALL_FILE_BYTES:
+    if fits(file.source, SMALL_FILE_BYTES):
         # Dropping the NULs makes the key readable in UTF-16 and UTF-32 too.
-        wanted = bool(_MAY_HOLD_TEMPLATE.search(file.source.read(0, size).replace(b"\0", b"")))
+        data = file.source.read(0, file.source.size).replace(b"\0", b"")
+        wanted = bool(_MAY_HOLD_TEMPLATE.search(data))
     else:
-        wanted = size <= MAX_CONFIG_BYTES and b'"chat_template' in file.head
+        wanted = b'"chat_template' in file.head and fits(file.source, MAX_CONFIG_BYTES)
     if not wanted:
         return None
     found = inspect_side_file(file.source, "config", MAX_CONFIG_BYTES, _judge_templates)

@@ -11,7 +11,7 @@ from modelvet_hub.formats.gguf import tokenizer as gguf_tokenizer
 from modelvet_hub.formats.gguf.loading import header
 from modelvet_hub.formats.gguf.loading.language_models import check_loading
 from modelvet_hub.formats.gguf.messages import structure_findings
-from modelvet_hub.formats.gguf.metadata import check_metadata
+from modelvet_hub.formats.gguf.metadata import check_metadata, name_in
 from modelvet_hub.formats.gguf.splits import check_splits
 from modelvet_hub.formats.header_stream import HeaderStream, display_summary
 from modelvet_hub.formats.inspection import Candidate, Inspection, RepoView, Source, Split
@@ -57,6 +57,8 @@ def inspect_gguf(source: Source, profile: Profile) -> Inspection:
     if split and split.number:  # only the first shard names the quantisation; this would be a guess
         shown.pop("quantisation", None)
     facts = recorder.facts(metadata, summary.tensor_types) if report.accepted else {}
+    if license_id := name_in(metadata, "general.license"):
+        facts = {**facts, "license": license_id}
     return Inspection("gguf", tuple(findings), shown, summary.tensor_names, split, facts)
 
 

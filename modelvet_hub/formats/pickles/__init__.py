@@ -1,9 +1,8 @@
 """Pickles, which are programs: loading one calls whatever functions it names. None is loaded here.
 
-`containers.py` finds the pickle in a file, whether it is bare (`bare.py`), compressed
-(`compression.py`), in an array (`arrays.py`) or in a zip (`zips.py`). `walker.py` follows its
-opcodes into a `Trace` of what it would do, asking `allowed.py` which calls only build data.
-`verdict.py` turns the trace into the file's one finding.
+`check.py` finds the pickles in a plain file, `arrays.py` in a NumPy array, and `checkpoints.py` in
+PyTorch's zip. `walker.py` follows their opcodes into a `Trace` of what they would do, asking
+`allowed.py` which calls only build data. The trace gives the file's one finding.
 """
 
 import re
@@ -18,8 +17,7 @@ RULES: tuple[Rule, ...] = (
         "Pickle that can run code",
         "Loading a pickle calls whatever functions it names, with your rights. This one names "
         "something outside the short list that rebuilds tensors and plain data, uses a name from "
-        "that list in an unusual way, or could not be read to its end. An archive with too many "
-        "entries to search for a pickle is reported here too.",
+        "that list in an unusual way, or could not be read to its end.",
         "Use a safetensors or GGUF version of the model, or load this one only if you would run "
         "a program from its publisher.",
         waivable=True,
@@ -36,26 +34,18 @@ RULES: tuple[Rule, ...] = (
     ),
 )
 
-# Names that promise a pickle, and names that loaders hand to an unpickler among other things.
-PICKLE_NAME = re.compile(
+# The kinds of name: one that promises a pickle, and those that loaders may hand to an unpickler.
+NAMED_AS_PICKLE, OPENED_AS_PICKLE, NAMED_AS_ARRAYS = "pickle", "maybe", "arrays"
+_PICKLE_NAME = re.compile(
     r"\.(pkl|pickle|pt|pth|ckpt|joblib|dill)(\.(z|gz|bz2|xz|lzma|lz4|zst|tar))?\Z"
-    r"|^((diffusion_)?pytorch_model([.-].*)?|adapter_model|training_args)\.bin\Z"
 )
-MAYBE_PICKLE_SUFFIXES = (".bin", ".npy", ".npz", ".pt2", ".ptl", ".pdparams", ".sav", ".p", ".th")
-_ZIPPED_PICKLE_SUFFIXES = (".pkl.zip", ".pickle.zip")  # as pandas writes them
+_TORCH_NAME = re.compile(r"((diffusion_)?pytorch_model([.-].*)?|adapter_model|training_args)\.bin")
+_OPENED_SUFFIXES = (".bin", ".npy", ".pt2", ".ptl", ".pdparams", ".sav", ".p", ".th")
+_ZIPPED_SUFFIXES = (".pkl.zip", ".pickle.zip")  # as pandas writes them
 
-# The typical name for a file that a loader may hand to an unpickler. Pass it as
-# `Candidate.kind` to have any file read that way, such as one that an index names.
-OPENED_AS_PICKLE = "model.bin"
-NAMED_AS_PICKLE, NAMED_AS_ARRAYS = "model.pt", "arrays.npz"
-
-ZIP_MAGIC = (b"PK\x03\x04", b"PK\x05\x06")  # NumPy accepts either
 NPY_MAGIC = b"\x93NUMPY"
-PICKLE_PROTOCOL = re.compile(rb"\x80[\x02-\x05]")
-COMPRESSED = re.compile(
-    rb"(?P<gzip>\x1f\x8b)|(?P<zlib>\x78)|(?P<bz2>BZh)|(?P<lzma>\xfd7zXZ|\x5d\x00)"
-    rb"|(?P<lz4>\x04\x22\x4d\x18)|(?P<old_joblib>ZF0x)"
-)
+# joblib's old format, or LZ4, which stores the first bytes of its content as they are.
+PACKED_PICKLE = re.compile(rb"ZF0x|\x04\x22\x4d\x18.{7,28}?\x80[\x02-\x05][\x95c}\](]", re.DOTALL)
 # The opcodes that need nothing on the stack. GGUF's 'G' is one, with the next opcode at byte 9.
 _FIRST_OPCODE = re.compile(
     rb"[(BCFIJKLMNSTUVXc}\])\x80\x82-\x84\x88-\x8f\x95-\x97]|G.{8}[^\0-\x27]", re.DOTALL
@@ -63,23 +53,17 @@ _FIRST_OPCODE = re.compile(
 
 
 def by_name(name: str) -> str | None:
-    if PICKLE_NAME.search(name):
+    if _PICKLE_NAME.search(name) or _TORCH_NAME.fullmatch(name):
         return NAMED_AS_PICKLE
     if name.endswith(".npz"):
         return NAMED_AS_ARRAYS
-    return (
-        OPENED_AS_PICKLE if name.endswith(MAYBE_PICKLE_SUFFIXES + _ZIPPED_PICKLE_SUFFIXES) else None
-    )
+    return OPENED_AS_PICKLE if name.endswith(_OPENED_SUFFIXES + _ZIPPED_SUFFIXES) else None
 
 
 def by_content(head: bytes) -> bool:
     """Whether a file that starts this way may hold a pickle. Most files are ruled out here."""
-    return head.startswith(ZIP_MAGIC) or head[257:262] == b"ustar" or may_start(head)
-
-
-def may_start(head: bytes) -> bool:
-    """Whether this can be the start of a pickle, an array or compressed data."""
-    return head.startswith(NPY_MAGIC) or bool(_FIRST_OPCODE.match(head) or COMPRESSED.match(head))
+    starts = head.startswith(NPY_MAGIC) or _FIRST_OPCODE.match(head) or PACKED_PICKLE.match(head)
+    return bool(starts) or head[257:262] == b"ustar"  # PyTorch's oldest format is a tar
 
 
 FORMAT = Format(
@@ -89,6 +73,7 @@ FORMAT = Format(
     by_content,
     rules=RULES,
     weights=True,
+    may_be_compressed=True,
     code_rules=("pickle.code", "pickle.tensors-only"),
     role=(Role.WEIGHTS, OPENED_AS_PICKLE),
 )

@@ -6,9 +6,10 @@ import re
 import threading
 
 from modelvet_hub.formats.budget import spend
-from modelvet_hub.formats.pickles.bare import trace_pickles
-from modelvet_hub.formats.pickles.streams import Fetch
+from modelvet_hub.formats.inspection import Source
+from modelvet_hub.formats.pickles.streams import Stream
 from modelvet_hub.formats.pickles.trace import Trace
+from modelvet_hub.formats.pickles.walker import trace_pickles
 
 MAX_HEADER_BYTES = 0xFFFF
 
@@ -26,18 +27,18 @@ _USUAL_HEADER = re.compile(
 _PYTHON_2_LONG = re.compile(r"(?<=\d)L\b")
 
 
-def trace_array(fetch: Fetch, trace: Trace) -> bool:
+def trace_array(source: Source, trace: Trace) -> bool:
     """Return whether the array holds a pickle, and if so add that to the trace."""
-    prefix = fetch(0, 12)
+    prefix = source.head[:12]
     start = 10 if prefix[6:7] == b"\x01" else 12
     length = int.from_bytes(prefix[8:start], "little")
-    description = _description(fetch(start, length)) if length <= MAX_HEADER_BYTES else None
+    description = _description(source.read(start, length)) if length <= MAX_HEADER_BYTES else None
     if description is None:
         trace.note("has an array header that cannot be read")
     elif _is_plain(description):
         return False
     else:
-        trace_pickles(lambda offset, count: fetch(start + length + offset, count), trace)
+        trace_pickles(Stream(source, start + length), trace)
         trace.note("is an array of Python objects")
     return True
 

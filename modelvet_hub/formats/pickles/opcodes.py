@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator
 from pickletools import OpcodeInfo
 
-from modelvet_hub.formats.pickles.streams import Malformed, OutOfSight, Stream
+from modelvet_hub.formats.pickles.streams import CannotFollow, Malformed, Stream
 
 MAX_KEPT_BYTES = 512  # longer arguments are data, not names
 
@@ -37,7 +37,7 @@ def read_opcodes(stream: Stream) -> Iterator[tuple[OpcodeInfo, bytes | None]]:
         argument = _argument(opcode, stream)
         if start < frame_end and (stream.position > frame_end or opcode.name == "FRAME"):
             # Unless the file ends here, the unpickler may resume at another byte than this does.
-            problem = OutOfSight if stream.peek(1) else Malformed
+            problem = CannotFollow if stream.peek(1) else Malformed
             raise problem(f"has a broken frame at byte {start:,}")
         if opcode.name == "FRAME":
             frame_end = stream.position + int.from_bytes(argument or b"", "little")
@@ -61,9 +61,9 @@ def _argument(opcode: OpcodeInfo, stream: Stream) -> bytes | None:
         return None
     if not _can_start(opcode.name, stream.peek(32).partition(b"\n")[0]):
         raise Malformed(f"has an invalid argument at byte {stream.position:,}")
-    line = stream.line()
+    line = stream.line(MAX_KEPT_BYTES + 1)
     if opcode.name in ("GLOBAL", "INST"):
-        line += b"\n" + stream.line()
+        line += b"\n" + stream.line(MAX_KEPT_BYTES + 1)
     elif opcode.name not in ("UNICODE", "STRING"):
         line = line.partition(b"\0")[0]  # C reads a number up to the first NUL
     return line if len(line) <= MAX_KEPT_BYTES else None

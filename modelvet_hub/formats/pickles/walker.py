@@ -13,12 +13,15 @@ from modelvet_hub.formats.pickles.allowed import (
     result_of,
 )
 from modelvet_hub.formats.pickles.opcodes import read_opcodes
-from modelvet_hub.formats.pickles.streams import Malformed, OutOfSight, Stream, too_large
+from modelvet_hub.formats.pickles.streams import CannotFollow, Malformed, Stream
 from modelvet_hub.formats.pickles.trace import Trace
 
 MAX_OPCODES = 2_000_000
-MAX_IMPORTS = 1000
+MAX_KEPT_TOTAL = 32 << 20  # bytes of names and numbers, which stay on the stack and in the memo
+MAX_IMPORTS = 1000  # that are recorded; far fewer are allowed
 
+_TORCH_MAGIC = 0x1950A86A20F9469CFC6C
+_TORCH_PICKLES = 5  # magic, version, system, the object, the storage keys
 _STEPS_PER_OPCODE, _BATCH = 2, 256
 _TEXTS = frozenset({"SHORT_BINUNICODE", "BINUNICODE", "BINUNICODE8", "UNICODE"}) | frozenset(
     {"SHORT_BINSTRING", "BINSTRING", "STRING"}
@@ -45,16 +48,39 @@ _TARGETS = {
 }
 
 
-def walk_pickle(stream: Stream, trace: Trace, max_opcodes: int | None = None) -> object:
-    """Add one pickle to the trace. Returns its result if that is a string or a number."""
+def trace_pickles(stream: Stream, trace: Trace) -> bool:
+    """Add a run of pickles to the trace. Return False if a loader would fail before the end."""
+    try:
+        if _walk_pickle(stream, trace) == _TORCH_MAGIC:
+            for _ in range(_TORCH_PICKLES - 1):
+                _walk_pickle(stream, trace)
+            # Each storage follows as an 8-byte count and its data.
+            end = stream.position + sum(8 + length for length in trace.storages.values())
+            if stream.source.size != end:
+                trace.note("has tensor data of another size than it declares")
+            return True
+        while stream.peek(1):
+            trace.note("has more data after its end")
+            _walk_pickle(stream, trace)
+    except Malformed as error:
+        trace.note(str(error))
+        return False
+    except CannotFollow as error:
+        trace.note(str(error))
+        trace.gave_up = True
+    return True
+
+
+def _walk_pickle(stream: Stream, trace: Trace) -> object:
+    """Add one pickle to the trace. Return its result if that is a string or a number."""
     machine = Machine(trace)
-    max_opcodes = max_opcodes or MAX_OPCODES
     for opcode, argument in read_opcodes(stream):
         trace.opcodes += 1
+        trace.kept_bytes += len(argument) if argument else 0
         if trace.opcodes % _BATCH == 0:
             spend(_STEPS_PER_OPCODE * _BATCH)
-        if trace.opcodes > max_opcodes or len(trace.imports) > MAX_IMPORTS:
-            raise too_large()
+        if trace.opcodes > MAX_OPCODES or trace.kept_bytes > MAX_KEPT_TOTAL:
+            raise CannotFollow("is too large to read to the end")
         try:
             machine.step(opcode, argument)
         except (IndexError, KeyError):
@@ -152,7 +178,8 @@ class Machine:
             self._trace.note("works out what to import only while it loads")
             return StandIn.OTHER
         imported = Import(module, name)
-        self._trace.imports[imported] = None
+        if len(self._trace.imports) < MAX_IMPORTS:
+            self._trace.imports[imported] = None
         return imported
 
     def _call(self, function: object, arguments: object) -> StandIn:
@@ -208,7 +235,7 @@ def _text(name: str, argument: bytes | None) -> object:
 
 def _slot(name: str, argument: bytes | None) -> str:
     if argument is None:
-        raise OutOfSight("pads a reference until it cannot be followed")
+        raise CannotFollow("pads a reference until it cannot be followed")
     slot = _number(name, argument)
     if not isinstance(slot, int):
         raise KeyError

@@ -1,0 +1,37 @@
+"""The check of a compressed file: its content is judged as if it lay beside it, unpacked."""
+
+from dataclasses import replace
+
+from modelvet_hub.formats.containers import COMPRESSION
+from modelvet_hub.formats.containers.decompression import Decompressed, TooMuchMemory
+from modelvet_hub.formats.containers.members import inspect_inside, unreadable
+from modelvet_hub.formats.inspection import Candidate, Inspection
+from modelvet_hub.formats.routing import NameHints
+from modelvet_hub.formats.sources import Buffered, OutOfRequests, Unreadable
+from modelvet_hub.formats.table import WEIGHT_FORMATS
+
+# A stream can only be read from its start, so reading on is no cheaper than the download.
+MAX_REMOTE_BYTES = 2 << 20
+
+
+def inspect(file: Candidate) -> Inspection | None:
+    match = COMPRESSION.match(file.head)
+    assert match and match.lastgroup
+    method = match.lastgroup
+    packed = Buffered(file.source, read_ahead=256 << 10, limit=MAX_REMOTE_BYTES)
+    content = Decompressed(method, packed, file.depth)
+    try:
+        if not content.head:
+            return None
+        found = inspect_inside(file, NameHints(file.hints.unpacked_kinds), content)
+    except OutOfRequests:
+        return Inspection("unknown", unread="its compressed content")
+    except Unreadable as error:
+        # The old LZMA format has no magic, and raw data can read as a huge dictionary size.
+        if method == "lzma" and isinstance(error, TooMuchMemory) and not file.hints.kinds:
+            return None
+        return Inspection(method, (unreadable(error),))
+    # No loader takes compressed weights or configs as they are, so they join no check of the repo.
+    findings = tuple(replace(finding, offset=None, excerpt=None) for finding in found.findings)
+    format_name = method if found.format in WEIGHT_FORMATS else found.format
+    return Inspection(format_name, findings, found.summary, unread=found.unread)
