@@ -29,6 +29,7 @@ def lock(
     include: options.Include = None,
     exclude: options.Exclude = None,
     minimal: options.Minimal = False,
+    convert: options.Convert = False,
     check: Annotated[
         bool, Option("--check", help="Only compare the list with the lock; exit 1 if they differ.")
     ] = False,
@@ -65,7 +66,14 @@ def lock(
     for_all = Selection(include=tuple(include or ()), exclude=tuple(exclude or ()), minimal=minimal)
     targets = repo_list.gather(repos or (), lists or (), settings.endpoint, for_all)
     flags = PolicyFlags(
-        policy, allow or (), strict, trusted_keys, require_signature, locked=True, lockfile=lockfile
+        policy,
+        allow or (),
+        strict,
+        trusted_keys,
+        require_signature,
+        locked=True,
+        lockfile=lockfile,
+        convert=convert,
     )
     with terminal.TerminalObserver(quiet) as observer:
         context = make_context(settings, flags, observer, max_connections=jobs, with_lock=False)

@@ -40,6 +40,7 @@ def pull(
     include: options.Include = None,
     exclude: options.Exclude = None,
     minimal: options.Minimal = False,
+    convert: options.Convert = False,
     cache_dir: Annotated[str | None, Option(metavar="DIR", help="The Hub cache to use.")] = None,
     local_dir: Annotated[
         str | None, Option(metavar="DIR", help="Deliver to this folder, not the cache.")
@@ -98,7 +99,7 @@ def pull(
         selection = Selection.of(address, files or (), include or (), exclude or (), minimal)
         targets.append(repo_list.Target(address, selection))
     flags = PolicyFlags(
-        policy, allow or (), strict, trusted_keys, require_signature, locked, lockfile
+        policy, allow or (), strict, trusted_keys, require_signature, locked, lockfile, convert
     )
     report = Report([])
     observer = terminal.TerminalObserver(quiet)

@@ -71,6 +71,26 @@ def test_the_github_job(hub, machine, run_job):
     assert "3 accepted, 1 rejected" in (machine.cwd / "summary.md").read_text()
 
 
+@pytest.mark.parametrize("host", ["github", "gitlab"])
+def test_the_weekly_update_job(hub, machine, run_job, host):
+    if host == "github":
+        job = yaml.safe_load((EXAMPLES / "github-actions.yml").read_text())["jobs"]["update"]
+        commands = [step.get("run", "") for step in job["steps"]]
+    else:
+        commands = yaml.safe_load((EXAMPLES / "gitlab-ci.yml").read_text())["update-models"][
+            "script"
+        ]
+    hub.repos[LISTED[0]].card = {"license": "mit"}
+    machine.cli("lock", "-r", "models.txt")
+    hub.repos[LISTED[0]].card = {"license": "cc-by-nc-4.0"}
+    commit = hub.add(LISTED[0], {"model.safetensors": models.safetensors(seed=1)})
+    refused = hub.add(LISTED[1], {"modeling.py": "pass"})
+    assert run_job(commands) == [0]  # one refusal must not hold back the other updates
+    lock, review = ((machine.cwd / name).read_text() for name in ("modelvet.lock", "review.md"))
+    assert commit in lock and refused not in lock
+    assert "cc-by-nc-4.0" in review and "not updated" in review
+
+
 def test_the_gitlab_job(machine, run_job):
     job = yaml.safe_load((EXAMPLES / "gitlab-ci.yml").read_text())["audit-models"]
     suites = []

@@ -1,5 +1,6 @@
 """From `discover` to the commands that take a whole set."""
 
+import json
 from pathlib import Path
 
 import pytest
@@ -42,3 +43,23 @@ def test_wrong_usage(machine, repos, arguments):
     (machine.cwd / "empty").write_text('{"version": 1, "repos": []}')
     assert machine.cli("pull", *arguments.split()).returncode == 2
     assert machine.published() == []
+
+
+def test_sarif_points_at_the_line_that_uses_the_model(machine, repos):
+    code = machine.cwd / "my src/app.py"
+    code.parent.mkdir()
+    code.write_text('import x\n\nx.from_pretrained("org/bad")\nx.from_pretrained(name)')
+    found = machine.cli("discover", ".")
+    assert (found.returncode, found.stdout) == (0, "org/bad  # my src/app.py:3\n")
+    assert "my src/app.py:4: Cannot work out the repo 'name'" in found.stderr
+    assert machine.cli("discover", ".", "--strict").returncode == 3
+
+    def place(*arguments, **options):
+        done = machine.cli("audit", "--format", "sarif", "-r", *arguments, **options)
+        where = json.loads(done.stdout)["runs"][0]["results"][0]["locations"][0]["physicalLocation"]
+        return where["artifactLocation"]["uri"], where["region"]["startLine"]
+
+    (machine.cwd / "found.txt").write_text(found.stdout)
+    assert place("-", input=found.stdout) == place("found.txt") == ("my%20src/app.py", 3)
+    code.unlink()
+    assert place("found.txt") == ("found.txt", 1)
