@@ -27,6 +27,8 @@ _COMMANDS = (
     "scan",
     "discover",
     "lock",
+    "export",
+    "import_",
     "allow",
     "policy",
     "usage",
