@@ -10,15 +10,14 @@ from __future__ import annotations
 import os
 import shutil
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from datetime import date
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
-from modelvet_hub.model.errors import CouldNotCheck, UsageError
+from modelvet_hub.model.errors import UsageError
 from modelvet_hub.policy import editing, fields
 from modelvet_hub.policy.denial import Denial
 from modelvet_hub.policy.loading import MAX_POLICY_BYTES, read_text
@@ -26,13 +25,11 @@ from modelvet_hub.policy.policy import denials_of, waivers_of
 from modelvet_hub.policy.waiver import Waiver
 from modelvet_hub.store.disk import temporary_in
 
-_LOCK_SECONDS = 30
-
 
 def approve(
     path: Path,
     rule: str,
-    repo: str,
+    repo: str | None,
     *,
     reason: str,
     commit: str | None,
@@ -110,7 +107,7 @@ def revoke(path: Path, entry_id: str) -> bool:
 def _add_waiver(
     path: Path,
     rule: str,
-    repo: str,
+    repo: str | None,
     reason: str,
     expires: date | str | None,
     reviewed: dict[str, Any],
@@ -144,18 +141,35 @@ def _scope(waiver: Waiver) -> Waiver:
 def _edit(path: Path, change: Callable[[str], str]) -> bool:
     target = path.resolve()  # a link that leads to the file stays a link
     target.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        with FileLock(target.with_name(f".{target.name}.lock"), timeout=_LOCK_SECONDS):
-            before = read_text(target) if target.exists() else editing.NEW_POLICY
-            if (after := change(before)) != before:
-                _save(target, after.encode())
-            return after != before
-    except Timeout:
-        raise CouldNotCheck(f"Another program keeps {path} locked. Try again.") from None
+    with _locked(target):
+        before = read_text(target) if target.exists() else editing.NEW_POLICY
+        if (after := change(before)) != before:
+            _save(target, after.encode())
+        return after != before
+
+
+@contextmanager
+def _locked(path: Path) -> Iterator[None]:
+    """Wait for other edits. The folder is what is locked, so no stray file gets into a checkout."""
+    if sys.platform == "win32":
+        from filelock import FileLock
+
+        with FileLock(path.with_name(f".{path.name}.lock")):  # there, it removes its file
+            yield
+    else:
+        import fcntl
+
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            fcntl.flock(folder, fcntl.LOCK_EX)
+            yield
+            os.fsync(folder)  # the new file's name must survive a power cut too
+        finally:
+            os.close(folder)
 
 
 def _save(path: Path, data: bytes) -> None:
-    """Replace the file in one step that survives a power cut, and keep its permissions."""
+    """Replace the file in one step, flushed, and keep its permissions."""
     if len(data) > MAX_POLICY_BYTES:
         raise UsageError(f"{path} would grow past its limit of {MAX_POLICY_BYTES >> 20} MiB.")
     with temporary_in(path.parent) as temporary:
@@ -166,9 +180,3 @@ def _save(path: Path, data: bytes) -> None:
         if path.exists():
             shutil.copymode(path, temporary)
         temporary.replace(path)
-    if sys.platform != "win32":
-        folder = os.open(path.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)

@@ -15,8 +15,8 @@ from modelvet_hub.policy.loading import PolicyArgument, PolicySource, find_polic
 from modelvet_hub.policy.policy import Policy, keys_folder, uses_signatures
 from modelvet_hub.policy.signers import signer_tables
 from modelvet_hub.system.typed_path import expanded
+from modelvet_hub.trust.key_files import check_keys
 from modelvet_hub.trust.lockfile import Lock, lock_path, read_lock
-from modelvet_hub.trust.readiness import check_keys
 
 # `run --locked` sets this, so that its lock also binds a program that names a policy of its own.
 LOCK_VARIABLE = "MODELVET_RUN_LOCKFILE"

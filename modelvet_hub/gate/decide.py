@@ -13,13 +13,15 @@ from modelvet_hub.formats.budget import Budget, OverBudget
 from modelvet_hub.formats.inspection import RepoView
 from modelvet_hub.formats.routing import check_repo
 from modelvet_hub.formats.table import CODE_FORMATS
+from modelvet_hub.gate import policy_findings
 from modelvet_hub.gate.evidence import Evidence, Examined
-from modelvet_hub.model.errors import Incomplete, WrongBytes, describe
+from modelvet_hub.gate.file_reports import error_of, inspected_report, unread_report
+from modelvet_hub.model.errors import CouldNotCheck, Incomplete, WrongBytes, describe
 from modelvet_hub.model.findings import Finding, Located, Severity
 from modelvet_hub.model.listing import Entry
-from modelvet_hub.model.plan import LeftOut, Reason
+from modelvet_hub.model.plan import Reason
 from modelvet_hub.model.repo_layout import is_training_state
-from modelvet_hub.model.reports import FileReport, Outcome, RepoReport
+from modelvet_hub.model.reports import Outcome, RepoReport
 from modelvet_hub.model.wording import some
 from modelvet_hub.policy.admission import size_findings
 from modelvet_hub.policy.policy import Policy, blocks_explicitly, judge, waived
@@ -50,6 +52,10 @@ def decide(evidence: Evidence, policy: Policy) -> Verdict:
     """Judge each file, then the files together."""
     plan, listing = evidence.plan, evidence.listing
     found = _Judged(evidence, policy)
+    banned: dict[str | None, list[Finding]] = defaultdict(list)
+    for about, ban in policy_findings.bans(evidence, policy):  # these skip `judge` and its waivers
+        (banned if about in plan.left_out else found.about)[about].append(ban)
+    found.add(policy_findings.age(evidence, policy))
     found.add((None, finding) for finding in (*evidence.findings, *plan.findings))
     for path in plan.taken:
         found.add((path, finding) for finding in _own_findings(evidence.files[path]))
@@ -63,17 +69,20 @@ def decide(evidence: Evidence, policy: Policy) -> Verdict:
     # One of these very checks may be what failed. A caller may use an incomplete copy, though.
     if not evidence.failure or isinstance(evidence.failure, Incomplete):
         found.add(_across_files(evidence, kept))
+    found.add(policy_findings.licenses(evidence, policy, kept))
+    doubts = [found.judged(None, doubt) for doubt in policy_findings.unknowns(evidence, policy)]
+    found.about[None] += (doubt for doubt in doubts if not doubt.blocks)
     total = sum(plan.taken[path].size for path in kept)
     found.add((None, finding) for finding in size_findings(policy, total))
 
     files = [
-        _inspected_report(entry, evidence.files[path], found.about[path], spared.get(path))
+        inspected_report(entry, evidence.files[path], found.about[path], spared.get(path))
         for path, entry in plan.taken.items()
     ]
     for file in files:
         file.signed = any(s.vouches_for(file.path, file.sha256) for s in evidence.signatures)
         file.listed_digest = evidence.files[file.path].file.entry.etag is not None
-    files += (_unread_report(left_out, evidence) for left_out in plan.left_out.values())
+    files += (unread_report(out, evidence, banned[path]) for path, out in plan.left_out.items())
     report = RepoReport(
         evidence.repo,
         evidence.revision,
@@ -91,6 +100,8 @@ def decide(evidence: Evidence, policy: Policy) -> Verdict:
         base_models=listing.base_models,
     )
     failure = evidence.failure
+    if not failure and (doubt := next((doubt for doubt in doubts if doubt.blocks), None)):
+        failure = CouldNotCheck(f"{doubt.message} {doubt.advice} ({doubt.rule})")
     # Callers may go on to use the part of a copy that is here, so a refusal comes first.
     if evidence.lacking and not failure and report.outcome is not Outcome.REJECTED:
         lacking = some(evidence.lacking)
@@ -98,7 +109,7 @@ def decide(evidence: Evidence, policy: Policy) -> Verdict:
             f"The copy on this disk lacks {lacking}. Pull it with the Hub at hand."
         )
     report.error = describe(failure) if failure else None
-    errors = (_error(evidence.files[path]) for path in plan.taken)
+    errors = (error_of(evidence.files[path]) for path in plan.taken)
     return Verdict(report, evidence, next(filter(None, errors), failure))
 
 
@@ -111,16 +122,26 @@ class _Judged:
 
     def add(self, findings: Iterable[Located]) -> None:
         """Judge findings. One about a file that is not taken is filed under the repo."""
-        evidence = self._evidence
         for path, finding in findings:
-            taken = path if path in evidence.plan.taken else None
-            sha256 = evidence.files[taken].sha256 if taken else None
-            judged = judge(
-                self._policy, finding, evidence.judged_as, sha256, path, listing=evidence.listing
-            )
-            if taken and (signer := self._signer_of_pickle(taken, sha256, finding)):
-                judged = waived(judged, f"signed by {signer}")
-            self.about[taken].append(judged)
+            taken = path if path in self._evidence.plan.taken else None
+            self.about[taken].append(self.judged(path, finding))
+
+    def judged(self, path: str | None, finding: Finding) -> Finding:
+        evidence = self._evidence
+        sha256 = evidence.files[path].sha256 if path in evidence.plan.taken else None
+        judged = judge(
+            self._policy,
+            finding,
+            evidence.judged_as,
+            sha256,
+            path,
+            listing=evidence.listing,
+            now=evidence.now,
+            in_folder=evidence.revision is None,
+        )
+        if path and sha256 and (signer := self._signer_of_pickle(path, sha256, finding)):
+            return waived(judged, f"signed by {signer}")
+        return judged
 
     def only_runs_code(self, path: str) -> bool:
         """Tell whether a file is refused, and for nothing but being able to run code."""
@@ -189,49 +210,4 @@ def _left_out_warning(entry: Entry, rule: str) -> Finding:
         f"It was left out, because the policy refuses it ({rule}). {harm}",
         advice=f'To get it, pull again with --allow {rule}, or allow=["{rule}"] in Python. '
         "To do without it and silence this warning, exclude it.",
-    )
-
-
-def _error(examined: Examined) -> Exception | None:
-    """Return what kept a file from being judged. Wrong bytes are a refusal, not an error."""
-    return None if isinstance(examined.failure, WrongBytes) else examined.failure
-
-
-def _inspected_report(
-    entry: Entry, examined: Examined, findings: list[Finding], spared: Reason | None
-) -> FileReport:
-    inspection, error, copy = examined.inspection, _error(examined), examined.file.copy
-    if any(finding.blocks for finding in findings):
-        outcome = Outcome.REJECTED
-    elif examined.failure or not inspection:
-        outcome = Outcome.ERROR
-    elif spared:
-        outcome = Outcome.SKIPPED
-    else:
-        outcome = Outcome.UNVERIFIED if inspection.format == "unknown" else Outcome.ACCEPTED
-    return FileReport(
-        entry.path,
-        entry.size,
-        inspection.format if inspection else "unknown",
-        outcome,
-        findings,
-        examined.bytes_read,
-        str(copy) if copy else None,
-        examined.sha256,
-        inspection.summary if inspection else {},
-        describe(error) if error else None,
-        spared.value if spared and outcome is Outcome.SKIPPED else None,
-    )
-
-
-def _unread_report(left_out: LeftOut, evidence: Evidence) -> FileReport:
-    entry = left_out.entry
-    earlier = evidence.left_behind.get(entry.path)
-    return FileReport(
-        entry.path,
-        entry.size,
-        left_out.format,
-        Outcome.SKIPPED,
-        local_path=str(earlier) if earlier else None,
-        left_out=left_out.reason.value,
     )

@@ -47,10 +47,8 @@ def trace(
             described = resolve_revision(context.client, address, str(listing.commit), tries=1)
             listing = listing.with_metadata(described.metadata())
 
-    names = [address.name] if address else []
-    if listing.canonical_repo:
-        prefix = address.name.removesuffix(address.repo) if address else ""
-        names.append(prefix + listing.canonical_repo)
+    current = replace(listing, repo_type=address.repo_type) if address else listing
+    names = [name for name in (address and address.name, current.current_name) if name]
     found = Provenance(tuple(dict.fromkeys(names)))
     banned_refs = {
         denial.ref
@@ -88,7 +86,7 @@ def _with_license(origin: Origin, listing: Listing) -> Listing:
     if listing.partial:
         listing = origin.extended(listing, [CARD])
     if card := listing.entries.get(CARD):
-        licenses, name = _license_in_card(origin, listing, card)
+        licenses, name = license_in_card(origin, listing, card)
         if licenses:
             text = license_text(licenses, name)
             return replace(listing, license=text, licenses=licenses, license_name=name)
@@ -101,9 +99,10 @@ def _with_license(origin: Origin, listing: Listing) -> Listing:
     return listing
 
 
-def _license_in_card(
+def license_in_card(
     origin: Origin, listing: Listing, entry: Entry
 ) -> tuple[tuple[str, ...], str | None]:
+    """Read the licence ids, and the name beside "other", from a model card's front matter."""
     import yaml  # slow to import, and the Hub's own reading of the card nearly always does
 
     with origin.turn():
@@ -136,3 +135,6 @@ def _license_in_gguf(origin: Origin, listing: Listing, entry: Entry) -> str | No
         if summary
         else None
     )
+
+
+_license_in_card = license_in_card

@@ -63,6 +63,7 @@ def resolve_revision(
         license_name=license_name,
         committed_at=parse_time(document.get("lastModified")),
         created_at=parse_time(document.get("createdAt")),
+        repo_type=address.repo_type,
         endpoint=client.public_endpoint,
         hub_id=next(iter(_texts(document.get("_id"))), None),
         base_models=_base_models(card),

@@ -62,6 +62,7 @@ class Listing:
     committed_at: datetime | None = None  # the commit's date, which the publisher can set
     created_at: datetime | None = None  # when the Hub made the repo
     hub_id: str | None = None  # the Hub's own id of the repo, which a rename keeps
+    repo_type: str | None = None
     endpoint: str | None = None  # the Hub or mirror that gave the facts above
     known_contents: str | None = None  # `contents`, if this listing is too short to work it out
 
@@ -90,6 +91,12 @@ class Listing:
         """Take over what a survey found in another listing of the same commit."""
         return replace(self, references=other.references, surveyed_by=other.surveyed_by)
 
+    @property
+    def current_name(self) -> str | None:
+        """`canonical_repo` as a policy spells it, which for a dataset is "datasets/org/name"."""
+        prefix = "" if self.repo_type in (None, "model") else f"{self.repo_type}s/"
+        return self.canonical_repo and prefix + self.canonical_repo
+
     @cached_property
     def contents(self) -> str | None:
         """A digest of the licence and of every file but the card. None if files may be missing."""
@@ -111,6 +118,7 @@ class Listing:
             "committed_at": self.committed_at and self.committed_at.isoformat(),
             "created_at": self.created_at and self.created_at.isoformat(),
             "license_file": self.license_file,
+            "repo_type": self.repo_type,
             "endpoint": self.endpoint,
             "hub_id": self.hub_id,
             "contents": self.contents,
@@ -128,6 +136,7 @@ class Listing:
             committed_at=self.committed_at or parse_time(metadata.get("committed_at")),
             created_at=self.created_at or parse_time(metadata.get("created_at")),
             license_file=self.license_file if self.licenses else metadata.get("license_file"),
+            repo_type=self.repo_type or metadata.get("repo_type"),
             endpoint=self.endpoint or metadata.get("endpoint"),
             hub_id=self.hub_id or metadata.get("hub_id"),
             known_contents=self.known_contents or metadata.get("contents"),

@@ -60,6 +60,7 @@ class RepoReport:
     contents: str | None = None  # see `Listing.contents`; an approval of the whole repo holds it
     hub_id: str | None = None  # the Hub's own id of the repo; a ban holds it
     endpoint: str | None = None  # the Hub or mirror that listed it, if known
+    quarantined: list[str] = field(default_factory=list)  # the files that a scan has moved away
     contact: str | None = None  # whom the policy says to ask about a refusal
 
     @property

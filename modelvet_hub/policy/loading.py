@@ -16,7 +16,7 @@ from modelvet_hub.model.observer import Observer
 from modelvet_hub.policy import fields
 from modelvet_hub.policy.policy import Policy
 from modelvet_hub.policy.signers import signer_tables
-from modelvet_hub.system.ownership import came_with_a_model
+from modelvet_hub.system.ownership import came_with_a_model, is_hub_clone
 from modelvet_hub.system.typed_path import expanded
 
 POLICY_VARIABLE = "MODELVET_POLICY"
@@ -57,7 +57,7 @@ def find_policy(
         if came_with_a_model(path, scanned):
             if path.name == FILE_NAME or b"modelvet" in _start_of(path):
                 observer.warning(
-                    f"Ignoring {path}: it lies in a downloaded repo or a scanned folder. "
+                    f"Ignoring {path}: it came with a repo, or lies in a scanned folder. "
                     "If it is yours, name it with --policy."
                 )
         elif source := parse_policy(read_text(path), path, "the project's policy"):
@@ -74,10 +74,13 @@ def user_policy_path() -> Path:
 
 
 def project_folders() -> Iterator[Path]:
-    """List the working folder and its parents, up to the root of its git checkout."""
+    """List the working folder and its parents, up to the root of its git checkout.
+
+    A clone of a Hub repo is no project, so the search goes on above it.
+    """
     for folder in (Path.cwd(), *Path.cwd().parents):
         yield folder
-        if (folder / ".git").exists():
+        if (folder / ".git").exists() and not is_hub_clone(folder):
             return
 
 

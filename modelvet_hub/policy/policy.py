@@ -213,7 +213,7 @@ def may_pass(
     It is asked before the file is read, so a waiver that names a digest counts as a match.
     """
     for rule_id in rule_ids:
-        rules = _covering(rule_id)
+        rules = covering(rule_id)
         if any(rule in policy.allow for rule in rules):
             return True
         if _severity(policy, rule_id) is not Severity.BLOCK:
@@ -236,13 +236,13 @@ def judge(
     in_folder: bool = False,
 ) -> Finding:
     """Give a finding its severity. A waived finding becomes a note that carries the reason."""
-    rules = _covering(finding.rule)
+    rules = covering(finding.rule)
     if any(rule in policy.allow for rule in rules):
         return waived(finding, "allowed")
     in_scope = [w for w in policy._waivers if w.rule in rules and w.covers(repo, path)]
     if in_folder:
         # A folder is judged as the repo that was pulled into it, and reviewed bytes stay reviewed.
-        source = listing.canonical_repo if listing else None
+        source = listing.current_name if listing else None
         in_scope += [
             w
             for w in policy._waivers
@@ -281,13 +281,13 @@ def publisher_findings(policy: Policy, repo: str, canonical: str | None) -> Iter
             yield Finding("policy.publisher", message)
 
 
-def _covering(rule_id: str) -> tuple[str, ...]:
+def covering(rule_id: str) -> tuple[str, ...]:
     """List the rules whose setting applies to this one, itself first."""
     return (rule_id, _ALSO_WAIVED_BY[rule_id]) if rule_id in _ALSO_WAIVED_BY else (rule_id,)
 
 
 def _chosen_severity(policy: Policy, rule_id: str) -> Severity | None:
-    levels = [policy.severities[rule] for rule in _covering(rule_id) if rule in policy.severities]
+    levels = [policy.severities[rule] for rule in covering(rule_id) if rule in policy.severities]
     return Severity(levels[0]) if levels else None
 
 

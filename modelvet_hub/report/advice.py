@@ -14,6 +14,11 @@ from modelvet_hub.model.reports import FileReport, Outcome, RepoReport
 from modelvet_hub.rules import CATALOGUE
 
 STILL_CACHED = "It is in the cache, where other programs can load it, and was not deleted."
+QUARANTINE = "`modelvet-hub scan --quarantine` moves it out of their sight."
+CONVERT = (
+    "To get its tensors as safetensors, with no pickle loaded, add --convert, or convert=True in "
+    "Python, or set convert = true in the policy."
+)
 
 
 def next_step(finding: Finding) -> str:
@@ -24,6 +29,10 @@ def next_step(finding: Finding) -> str:
 def in_full(repo: RepoReport, file: FileReport | None, finding: Finding) -> str:
     """Put all the advice for one finding into one paragraph, for outputs that have no layout."""
     parts = [next_step(finding)]
+    if finding.blocks and repo.contact:
+        parts.insert(0, f"({whom_to_ask(repo)})")
+    if finding.blocks and file and file.convertible:
+        parts.append(CONVERT)
     if can_be_allowed(finding):
         if command := allow_command(repo, finding.rule):
             parts.append(f"To accept it anyway, run `{command}`.")
@@ -33,16 +42,22 @@ def in_full(repo: RepoReport, file: FileReport | None, finding: Finding) -> str:
     return " ".join(parts)
 
 
+def whom_to_ask(repo: RepoReport) -> str:
+    """Name the policy's contact. No full stop follows, since it may end in an address."""
+    return f"Contact: {repo.contact}" if repo.contact else ""
+
+
 def can_be_allowed(finding: Finding) -> bool:
     """Tell whether the finding refuses a repo, and a waiver would change that."""
     return finding.blocks and CATALOGUE[finding.rule].waivable
 
 
 def allow_command(repo: RepoReport, rule: str) -> str | None:
-    """Write the command that waives a rule for this repo. A plain folder has no name to waive."""
+    """Write the command that approves this very commit, whatever is pushed in the meantime."""
     if not repo.is_on_the_hub:
         return None
-    return f'modelvet-hub allow {rule} {shlex.quote(repo.repo)} --reason "Reviewed."'
+    target = f"{repo.repo}@{repo.commit}" if repo.commit else repo.repo
+    return f'modelvet-hub allow {rule} {shlex.quote(target)} --reason "Reviewed."'
 
 
 def allow_once(repo: RepoReport, rules: Sequence[str]) -> str:

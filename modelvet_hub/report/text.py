@@ -163,6 +163,8 @@ def _outcome_words(repo: RepoReport, file: FileReport) -> str:
 def _failures(repo: RepoReport, with_files: bool = False) -> Iterator[RenderableType]:
     yield _heading(repo)
     groups = grouped(sentences.blocking(repo))
+    if groups and repo.contact:  # loaders show only the start of an error
+        yield Indented(Command(advice.whom_to_ask(repo)), 2)
     # A table of many files that were refused for one reason would push that reason off the screen.
     if with_files and all(len(group.files) <= MAX_ALIKE_ROWS for group in groups):
         yield from _files(repo)
@@ -170,6 +172,9 @@ def _failures(repo: RepoReport, with_files: bool = False) -> Iterator[Renderable
         yield _card(repo, group)
     yield from _listed([line for group in groups[MAX_CARDS:] for line in _lines(group)], "refusal")
     yield Indented(Group(*_how_to_allow(repo, groups), *_how_to_remove(repo, groups)), 2)
+    if repo.quarantined:
+        moved = f"Quarantined {some(repo.quarantined)}. `modelvet-hub scan --restore` undoes that."
+        yield Indented(plain(moved), 2)
     yield from _errors(repo)
 
 
@@ -198,6 +203,8 @@ def _card(repo: RepoReport, group: AlikeFindings) -> Card:
 def _how_to_allow(repo: RepoReport, groups: Sequence[AlikeFindings]) -> Iterator[RenderableType]:
     """Commands stand outside the cards, where no frame or line break gets into a copy."""
     rules = list(dict.fromkeys(g.first.rule for g in groups if advice.can_be_allowed(g.first)))
+    if any(file.convertible for group in groups for file in group.files):
+        yield plain(advice.CONVERT)
     if commands := [command for rule in rules if (command := advice.allow_command(repo, rule))]:
         yield plain("To accept it anyway, record that in the project's policy:")
         yield from (Indented(Command(command), 2) for command in commands)
@@ -208,7 +215,7 @@ def _how_to_allow(repo: RepoReport, groups: Sequence[AlikeFindings]) -> Iterator
 def _how_to_remove(repo: RepoReport, groups: Sequence[AlikeFindings]) -> Iterator[RenderableType]:
     files = {file.path: file for group in groups for file in group.files}.values()
     if commands := [command for file in files if (command := advice.remove_command(repo, file))]:
-        yield plain(f"{advice.STILL_CACHED} To remove only what was refused:")
+        yield plain(f"{advice.STILL_CACHED} {advice.QUARANTINE} To remove only what was refused:")
         yield from (Indented(Command(command), 2) for command in commands[:MAX_REMOVALS])
     if len(commands) > MAX_REMOVALS:
         yield plain(f"And {len(commands) - MAX_REMOVALS:,} more; --json lists each.", "dim")

@@ -6,20 +6,32 @@ ends up in a place, is known to be a record (record_files.py), or is named as pa
 
 from __future__ import annotations
 
+import filecmp
 import os
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from modelvet_hub.model.address import Address, is_repo_id
 from modelvet_hub.model.listing import Entry, Listing, is_hex_id
-from modelvet_hub.store import folder_update, staging
+from modelvet_hub.store import download_records, folder_update, staging
 from modelvet_hub.store.cache import PRIVATE, as_snapshot
 from modelvet_hub.store.folders import describe_file, is_bookkeeping, list_folder
 from modelvet_hub.store.local_dir import INTERRUPTED
+from modelvet_hub.store.quarantine import Quarantine
 from modelvet_hub.store.record_files import is_record
-from modelvet_hub.system.ownership import CACHED_REPO, download_record
+from modelvet_hub.store.saved_listings import SavedListings
+from modelvet_hub.system.ownership import (
+    CACHED_REPO,
+    LOCAL_DIR_RECORDS,
+    came_with_a_model,
+    download_record,
+)
+from modelvet_hub.trust.manifest import MANIFEST_NAME
+from modelvet_hub.trust.openssf import MODEL_SIG
 
 _REPO_RECORDS = ("blobs", "refs", ".no_exist", "trees", PRIVATE)
 _CACHE_RECORDS = (
@@ -36,6 +48,12 @@ class Place:
     path: Path
     address: Address | None = None  # known for a cached revision
     listed: Listing | None = None
+    # In a cache that was copied without its links: the blobs that hold each file's bytes again.
+    blob_copies: Mapping[str, Sequence[Path]] = field(default_factory=dict)
+
+    @property
+    def commit(self) -> str | None:
+        return self.path.resolve().name if self.address else None
 
     @property
     def revision(self) -> str | None:
@@ -46,7 +64,7 @@ class Place:
         refs = snapshot.parent.parent / "refs"
         with suppress(OSError):
             for ref in sorted(refs.rglob("*")):
-                if is_record(ref) and ref.read_bytes() == snapshot.name.encode():
+                if is_record(ref) and ref.read_bytes().strip() == snapshot.name.encode():
                     return ref.relative_to(refs).as_posix()
         return None
 
@@ -55,7 +73,9 @@ class Place:
             return self.listed
         if self.address:
             snapshot = self.path.resolve()
-            return as_snapshot(list_folder(snapshot, _is_local_dir_record), snapshot.name)
+            listing = as_snapshot(list_folder(snapshot, _is_local_dir_record), snapshot.name)
+            saved = _saved_listing(snapshot.parents[1] / PRIVATE, snapshot.name)
+            return listing.with_metadata(saved.metadata()) if saved else listing
         self.path.lstat()  # a path that does not exist is an error, not an empty folder
         # The neighbours are listed for the checks that look for shards or a signature.
         files = [self.path, *self.path.parent.iterdir()]
@@ -67,23 +87,61 @@ class Place:
 class Found:
     """What was found under a path."""
 
-    places: list[Place]
-    passed_over: dict[str, list[str]]  # the paths that are not checked, by what they are
+    places: list[Place] = field(default_factory=list)
+    passed_over: dict[str, list[str]] = field(default_factory=dict)  # by what they are
+    quarantines: list[Quarantine] = field(default_factory=list)
 
 
-def contents_of(path: Path) -> Found:
-    """Find the places under a path, which may be a file, a folder, a cache or part of one."""
+def contents_of(path: Path, downloads_apart: bool = False) -> Found:
+    """Find the places under a path, which may be a file, a folder, a cache or part of one.
+
+    With `downloads_apart`, each local folder below it is a place, so that its repo can be judged.
+    """
     root = path.resolve()
     walk = _Walk(root)
     if address := walk.revision_at(root):
-        return Found([Place(path, address)], {})
+        return Found([Place(path, address)])
     if not path.is_dir():
-        return Found([Place(path)], {})
-    plain = list_folder(root, leave_out=walk.claims)
-    for entry in walk.remaining_entries():
-        plain.entries[entry.path] = entry
-    places = [Place(path, listed=plain)] if plain.entries else []
-    return Found(places + sorted(walk.revisions, key=lambda p: p.path), walk.passed_over)
+        return Found([Place(path)])
+    plain = list_folder(root, leave_out=walk.claims).entries
+    plain |= {entry.path: entry for entry in walk.remaining_entries()}
+    folders: dict[str, dict[str, Entry]] = defaultdict(dict)
+    # A signature speaks for all that lies below it.
+    apart = downloads_apart and not plain.keys() & {MANIFEST_NAME, MODEL_SIG}
+    is_download = cache(lambda folder: download_record(root / folder, "x").parent.is_dir())
+    for name, entry in plain.items():
+        above = (folder.as_posix() for folder in PurePosixPath(name).parents if apart)
+        folder = next(filter(is_download, above), ".")
+        inside = name if folder == "." else name.removeprefix(f"{folder}/")
+        folders[folder][inside] = replace(entry, path=inside)
+    places = [
+        Place(path / folder, listed=_as_download(root / folder, Listing(entries, on_disk=True)))
+        for folder, entries in sorted(folders.items())
+    ]
+    places += sorted(walk.revisions, key=lambda place: place.path)
+    return Found(places, walk.passed_over, walk.quarantines)
+
+
+def pulled_from(folder: Path) -> Listing | None:
+    """List a local folder with what its records say of the repo, if it has any."""
+    has_records = (folder / LOCAL_DIR_RECORDS).is_dir()
+    return _as_download(folder, list_folder(folder)) if has_records else None
+
+
+def _as_download(folder: Path, listing: Listing) -> Listing:
+    """Add to a folder's listing the commit, and the repo, that were downloaded into it."""
+    if not os.path.isdir(folder / LOCAL_DIR_RECORDS):  # noqa: PTH112 - must not raise
+        return listing
+    records = (download_records.read_record(folder, path) for path in listing.entries)
+    if not (commits := Counter(record.commit for record in records if record)):
+        return listing
+    listing = replace(listing, commit=commits.most_common(1)[0][0])
+    private = folder / download_records.PRIVATE
+    saved = _saved_listing(private, str(listing.commit))
+    # A repo must not gain another's waivers by bringing along records that look like ours.
+    if saved is None or came_with_a_model(private / "listings" / f"{listing.commit}.json"):
+        return listing
+    return listing.with_metadata(saved.metadata())
 
 
 class _Walk:
@@ -92,6 +150,7 @@ class _Walk:
     def __init__(self, root: Path) -> None:
         self.revisions: list[Place] = []
         self.passed_over: dict[str, list[str]] = {}
+        self.quarantines: list[Quarantine] = []
         self._root = root
         self._blobs: list[Path] = []
         self._shared_blobs: list[Path] = []
@@ -108,6 +167,9 @@ class _Walk:
         """Whether a file or folder is accounted for here, and so is not a plain one."""
         if address := self.revision_at(path):
             self.revisions.append(Place(path, address))
+        elif quarantine := Quarantine.at(path):
+            self.quarantines.append(quarantine)
+            self._pass_over(path, "quarantined files")
         elif path.name == ".git" and is_bookkeeping(path):
             self._pass_over(path, "git's own records")
         elif not (self._is_among_records(path.parent) or self._begins_records(path)):
@@ -135,6 +197,10 @@ class _Walk:
         }
         unlinked = [blob for blob in self._blobs if blob.resolve() not in linked]
         linked.update(blob.resolve() for blob in unlinked)
+        if unlinked:
+            self.revisions = [_with_blob_copies(place, unlinked) for place in self.revisions]
+            copies = {b for p in self.revisions for blobs in p.blob_copies.values() for b in blobs}
+            unlinked = [blob for blob in unlinked if blob not in copies]
         for blob in self._shared_blobs:
             if blob.resolve() not in linked:
                 self._pass_over(blob, "shared blobs that no repo uses")
@@ -168,6 +234,26 @@ class _Walk:
 
     def _relative(self, path: Path) -> str:
         return path.relative_to(self._root).as_posix()
+
+
+def _with_blob_copies(revision: Place, blobs: Sequence[Path]) -> Place:
+    """Find the blobs that are, byte for byte, a snapshot's real files, as zip leaves a cache."""
+    by_size = defaultdict(list)
+    for blob in blobs:
+        if blob.parents[1] == revision.path.parents[1]:
+            by_size[blob.stat().st_size].append(blob)
+    copies = {}
+    for path, entry in list_folder(revision.path).entries.items() if by_size else ():
+        if entry.local and not entry.unreadable and not entry.local.is_symlink():
+            with suppress(OSError):  # then the blob is checked on its own
+                alike = by_size[entry.size]
+                copies[path] = [b for b in alike if filecmp.cmp(b, entry.local, shallow=False)]
+    return replace(revision, blob_copies=copies)
+
+
+def _saved_listing(private: Path, commit: str) -> Listing | None:
+    saved = SavedListings(private / "listings", source=None).get(commit)
+    return saved.listing if saved else None
 
 
 def _cached_repo(folder: Path) -> Address | None:

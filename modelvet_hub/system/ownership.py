@@ -1,12 +1,19 @@
 """Telling the user's own settings from files that came with a model."""
 
+import os
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
+from urllib.parse import urlsplit
+
+from huggingface_hub import constants
 
 # Where the Hub client keeps its records inside a `local_dir`.
 LOCAL_DIR_RECORDS = Path(".cache", "huggingface")
 CACHED_REPO = re.compile(r"(model|dataset|space|kernel)s--(.+)")
+_HUB_HOST = re.compile(r"(.+\.)?(huggingface\.co|hf\.co)\.?")
+_REMOTE_URL = re.compile(r'(?im)^\s*url\s*=\s*"?([^\s"]+)')
 
 
 def download_record(local_dir: Path, relative: str) -> Path:
@@ -14,12 +21,47 @@ def download_record(local_dir: Path, relative: str) -> Path:
 
 
 def came_with_a_model(path: Path, scanned: Iterable[Path] = ()) -> bool:
-    """Whether a file was downloaded from a repo, or lies in a folder that is being scanned."""
+    """Whether a file was downloaded or cloned from a repo, or lies in a folder being scanned."""
     path = path.absolute().parent.resolve() / path.name
     if any(path.is_relative_to(folder.resolve()) for folder in scanned):
         return True
+    return was_downloaded(path) or any(map(is_hub_clone, path.parents))
+
+
+def was_downloaded(path: Path) -> bool:
+    """Whether a file is in a snapshot of the Hub cache, or has a record in a local folder."""
     return any(
         (folder.name == "snapshots" and CACHED_REPO.fullmatch(folder.parent.name))
-        or download_record(folder, path.relative_to(folder).as_posix()).exists()
+        or os.path.lexists(download_record(folder, path.relative_to(folder).as_posix()))
         for folder in path.parents
     )
+
+
+def is_hub_clone(folder: Path) -> bool:
+    """Whether a folder is a git checkout's root, with the Hub or the endpoint as a remote."""
+    git = folder / ".git"
+    with suppress(OSError):
+        if git.is_file():  # a submodule or a worktree, which names its real folder
+            git = folder / os.fsdecode(git.read_bytes()).removeprefix("gitdir:").strip()
+            if (git / "commondir").is_file():
+                git /= os.fsdecode((git / "commondir").read_bytes()).strip()
+        config = (git / "config").read_text("utf-8", "replace")
+        return any(map(_is_on_the_hub, _REMOTE_URL.findall(config)))
+    return False
+
+
+def _is_on_the_hub(url: str) -> bool:
+    with suppress(ValueError):
+        # git reads "git@hf.co:org/model" as an ssh address.
+        remote = urlsplit(url if "://" in url else f"ssh://{url.replace(':', '/', 1)}")
+        if _HUB_HOST.fullmatch(remote.hostname or ""):
+            return True
+        endpoint = urlsplit(os.environ.get("HF_ENDPOINT") or constants.ENDPOINT)
+        # A registry may share its host with the team's own git server.
+        ports = {None if port in (80, 443) else port for port in (remote.port, endpoint.port)}
+        return (
+            remote.hostname == endpoint.hostname
+            and (len(ports) == 1 or remote.scheme == "ssh")
+            and remote.path.startswith(f"{endpoint.path.rstrip('/')}/")
+        )
+    return False

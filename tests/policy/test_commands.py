@@ -101,7 +101,7 @@ def test_a_comment_stays_with_the_table_that_it_describes(here):
     rest = "\n# Linting\n[tool.ruff]\nfix = true\n"
     (here.cwd / "pyproject.toml").write_text(f"[tool.modelvet]\nversion = 1\n{rest}")
     for repo in ("a/b", None, "c/d"):
-        allow(RULE, repo, repo and "Ours.", False, Observer())
+        allow(RULE, repo, repo and "Ours.", False, Observer(), any_revision=True)
     waiver = f'\n[[tool.modelvet.waivers]]\nrule = "{RULE}"\nrepo = "%s"\nreason = "Ours."\n'
     assert (here.cwd / "pyproject.toml").read_text() == (
         f'[tool.modelvet]\nversion = 1\nallow = ["{RULE}"]\n{waiver % "a/b"}{waiver % "c/d"}{rest}'
@@ -127,7 +127,8 @@ def test_a_linked_policy_stays_linked_and_private(here, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "typed", ["https://huggingface.co/org/pickle/tree/main", "ORG/pickle@v2:Q4_0", " org/p* "]
+    "typed",
+    ["https://huggingface.co/org/pickle/tree/main", "hf://org/pickle@main/m.pkl", " org/p* "],
 )
 def test_a_repo_is_taken_as_people_paste_it(typed):
     allow(RULE, typed, "Reviewed.", False, Observer())

@@ -68,10 +68,10 @@ def test_json_has_every_import():
 
 
 def test_the_allow_command_is_one_line_on_any_screen(hub, machine):
-    hub.add(LONG_NAME, {"m.pkl": models.CODE_PICKLE})
+    commit = hub.add(LONG_NAME, {"m.pkl": models.CODE_PICKLE})
     shown = machine.cli("pull", LONG_NAME, env={"COLUMNS": "50", "FORCE_COLOR": ""}).stderr
     assert commands(shown, "modelvet-hub") == [
-        f'modelvet-hub allow pickle.code {LONG_NAME} --reason "Reviewed."'
+        f'modelvet-hub allow pickle.code {LONG_NAME}@{commit} --reason "Reviewed."'
     ]
     assert machine.cli(*shlex.split(commands(shown, "modelvet-hub")[0])[1:]).returncode == 0
     assert machine.cli("pull", LONG_NAME).returncode == 0
