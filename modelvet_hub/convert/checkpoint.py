@@ -6,14 +6,18 @@ downloaded. Whatever could not be carried over exactly raises `Unconvertible`, w
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from zipfile import ZIP_DEFLATED, ZIP_STORED, ZipInfo
+from itertools import accumulate
+from zipfile import ZIP_DEFLATED, ZIP_STORED
 
 from modelvet_hub.convert.gathering import steps_to_gather
 from modelvet_hub.convert.values import Storage, Table, Tensor, Unconvertible, Unfit, read_value
+from modelvet_hub.formats.containers.zip_reader import Zip
 from modelvet_hub.formats.inspection import Source
-from modelvet_hub.formats.pickles.streams import Malformed, OutOfSight, Stream, bounded, in_memory
-from modelvet_hub.formats.pickles.zip_reader import Archive
+from modelvet_hub.formats.pickles.streams import Malformed, Stream
+from modelvet_hub.formats.sources import InMemory, Unreadable
 from modelvet_hub.model.wording import human_size, quoted, some
 
 # Tied and broadcast tensors are written out in full, so the result can outgrow its source.
@@ -22,70 +26,87 @@ GROWTH_ALLOWANCE_BYTES = 16 << 20
 _BASE_STEPS, _BYTES_PER_STEP = 2_000_000, 8  # the work allowed for gathering strided views
 
 _TORCH_MAGIC = 0x1950A86A20F9469CFC6C
-COUNT_BYTES = 8  # before each storage of the legacy form
+_COUNT_BYTES = 8
+_METHODS, _ENCRYPTED = (ZIP_STORED, ZIP_DEFLATED), 0x41
 # The keys under which training scripts put a state dict.
 _WRAPPERS = ("state_dict", "model_state_dict", "model", "module")
 _NO_CHECKPOINT = "was not written by torch.save"
+
+
+# Finds a storage's bytes: their offset in the file, or else a source that unpacks them.
+Locate = Callable[[Storage], int | Source]
 
 
 @dataclass(frozen=True)
 class Checkpoint:
     tensors: dict[str, Tensor]
     wrappers: tuple[str, ...]  # the keys under which the state dict was nested, outermost first
-    # Where each storage is: a member of the zip, or the offset of its count in the legacy form.
-    places: dict[Storage, ZipInfo | int]
+    locate: Locate  # reads from the file, so it is for a file on disk
 
 
 def read_checkpoint(source: Source) -> Checkpoint:
     """Read the table of a file that has passed as `pickle.tensors-only`."""
-    try:
-        is_zip = source.head.startswith(b"PK")
-        value, places = _read_zip(source) if is_zip else _read_legacy(source)
-    except (Malformed, OutOfSight) as error:
-        raise Unconvertible(str(error)) from None
+    storages: dict[str, Storage] = {}
+    read = _read_zip if source.head.startswith(b"PK") else _read_legacy
+    with unreadable_as_unconvertible():
+        value, locate = read(source, storages)
     table, wrappers = _state_dict(value)
     tensors = _tensors_of(table)
-    _require_within_limits(tensors, sum(storage.size for storage in places), source.size)
-    return Checkpoint(tensors, wrappers, places)
+    _require_within_limits(tensors, sum(each.size for each in storages.values()), source.size)
+    return Checkpoint(tensors, wrappers, locate)
 
 
-def _read_zip(source: Source) -> tuple[object, dict[Storage, ZipInfo | int]]:
-    archive = Archive(source)
+@contextmanager
+def unreadable_as_unconvertible() -> Iterator[None]:
+    try:
+        yield
+    except (Malformed, Unreadable) as error:
+        raise Unconvertible(str(error)) from None
+
+
+def _read_zip(source: Source, storages: dict[str, Storage]) -> tuple[object, Locate]:
+    archive = Zip(source)
     records = {member.filename.partition("/")[2]: member for member in archive.members}
     if "data.pkl" not in records:
         raise Unconvertible(_NO_CHECKPOINT)
-    storages: dict[str, Storage] = {}
-    value = read_value(Stream(in_memory(archive.read_checked(records["data.pkl"]))), storages)
+    value = read_value(Stream(InMemory(archive.read_checked(records["data.pkl"]))), storages)
     if "byteorder" in records and archive.read_checked(records["byteorder"]) != b"little":
         raise Unconvertible("was saved on a big-endian machine")
-    places: dict[Storage, ZipInfo | int] = {}
-    for key, storage in storages.items():
-        member = places[storage] = records[f"data/{key}"]
-        if member.compress_type not in (ZIP_STORED, ZIP_DEFLATED) or member.flag_bits & 1:
-            raise Unconvertible("packs its tensor data in a way that PyTorch cannot read")
-    return value, places
+    members = {key: records[f"data/{key}"] for key in storages}
+    if any(m.compress_type not in _METHODS or m.flag_bits & _ENCRYPTED for m in members.values()):
+        raise Unconvertible("packs its tensor data in a way that PyTorch cannot read")
+
+    def locate(storage: Storage) -> int | Source:
+        member = members[storage.key]
+        is_stored = member.compress_type == ZIP_STORED
+        return archive.data_offset(member) if is_stored else archive.content(member)
+
+    return value, locate
 
 
-def _read_legacy(source: Source) -> tuple[object, dict[Storage, ZipInfo | int]]:
-    stream = Stream(bounded(source))
-    storages: dict[str, Storage] = {}
+def _read_legacy(source: Source, storages: dict[str, Storage]) -> tuple[object, Locate]:
+    """Read the five pickles. Each storage follows them as a count of elements and its data."""
+    stream = Stream(source)
     try:
         is_torch = read_value(stream, {}) == _TORCH_MAGIC
     except Malformed:
         is_torch = False
     if not is_torch:
         raise Unconvertible(_NO_CHECKPOINT)
-    _version, _system, value, keys = (read_value(stream, storages) for _ in range(4))
-    if not (isinstance(keys, list) and all(isinstance(key, str) for key in keys)):
-        raise Unconvertible("does not list its tensor data as PyTorch does")
-    if sorted(keys) != sorted(storages):
+    _version, _system, value, listed = (read_value(stream, storages) for _ in range(4))
+    keys = [key for key in listed if isinstance(key, str)] if isinstance(listed, list) else []
+    if keys != listed or sorted(keys) != sorted(storages):
         raise Unconvertible("lists other tensor data than its tensors use")
-    places: dict[Storage, ZipInfo | int] = {}
-    offset = stream.position
-    for key in keys:
-        places[storages[key]] = offset
-        offset += COUNT_BYTES + storages[key].size
-    return value, places
+    sizes = (_COUNT_BYTES + storages[key].size for key in keys)
+    offsets = dict(zip(keys, accumulate(sizes, initial=stream.position), strict=False))
+
+    def locate(storage: Storage) -> int:
+        offset = offsets[storage.key]
+        if int.from_bytes(source.read(offset, _COUNT_BYTES), "little") != storage.count:
+            raise Unconvertible("has tensor data of another size than it declares")
+        return offset + _COUNT_BYTES
+
+    return value, locate
 
 
 def _state_dict(value: object) -> tuple[Table, tuple[str, ...]]:

@@ -7,25 +7,22 @@ each written in full, since a loader may look for either name.
 from __future__ import annotations
 
 import json
-import shutil
+import os
 import tempfile
-import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import BinaryIO
-from zipfile import ZIP_STORED, BadZipFile, ZipFile
 
 from modelvet_core import Profile
-from modelvet_hub.convert.checkpoint import COUNT_BYTES, Checkpoint
-from modelvet_hub.convert.gathering import elements
+from modelvet_hub.convert.checkpoint import Checkpoint, unreadable_as_unconvertible
+from modelvet_hub.convert.gathering import Read, elements
 from modelvet_hub.convert.values import Storage, Tensor, Unconvertible
 from modelvet_hub.formats.safetensors.check import inspect_safetensors
 from modelvet_hub.formats.sources import InMemory, Section
 
 _ALIGNMENT = 8
-_LOCAL_HEADER_BYTES = 30  # of a zip's member. It ends with the lengths of two fields that follow.
+_CUT_SHORT = "has less tensor data than it declares"
 
 
 def provenance(path: str, sha256: str) -> dict[str, str]:
@@ -74,10 +71,25 @@ def converted_size(header: int, data: int, path: str) -> int:
 
 def data_of(checkpoint: Checkpoint, file: Path, scratch: Path) -> Iterator[bytes | bytearray]:
     """Yield what follows the header. Compressed data is unpacked in the folder `scratch`."""
-    with ExitStack() as opened:
-        storages = _Storages(checkpoint, file, scratch, opened)
+    with (
+        file.open("rb") as packed,
+        tempfile.TemporaryFile(dir=scratch) as unpacked,
+        unreadable_as_unconvertible(),
+    ):
+
+        @cache
+        def reader(storage: Storage) -> Read:
+            place = checkpoint.locate(storage)
+            if isinstance(place, int):
+                return partial(_read, packed, place)
+            start = unpacked.seek(0, os.SEEK_END)
+            unpacked.writelines(place.chunks(0, storage.size))
+            if unpacked.tell() - start < storage.size:
+                raise Unconvertible(_CUT_SHORT)
+            return partial(_read, unpacked, start)
+
         for _, tensor in _in_order(checkpoint):
-            yield from elements(tensor, partial(_read, *storages.locate(tensor.storage)))
+            yield from elements(tensor, reader(tensor.storage))
 
 
 def _in_order(checkpoint: Checkpoint) -> list[tuple[str, Tensor]]:
@@ -85,49 +97,8 @@ def _in_order(checkpoint: Checkpoint) -> list[tuple[str, Tensor]]:
     return sorted(checkpoint.tensors.items(), key=lambda item: (-item[1].width, item[0]))
 
 
-class _Storages:
-    """Finds the bytes of each storage, in the checkpoint or in a temporary file."""
-
-    def __init__(
-        self, checkpoint: Checkpoint, file: Path, scratch: Path, opened: ExitStack
-    ) -> None:
-        self._places, self._scratch, self._opened = checkpoint.places, scratch, opened
-        self._file = opened.enter_context(file.open("rb"))
-        self._unpacking: tuple[ZipFile, BinaryIO] | None = None
-        self._found: dict[Storage, tuple[BinaryIO, int]] = {}
-
-    def locate(self, storage: Storage) -> tuple[BinaryIO, int]:
-        if storage not in self._found:
-            self._found[storage] = self._find(storage)
-        return self._found[storage]
-
-    def _find(self, storage: Storage) -> tuple[BinaryIO, int]:
-        place = self._places[storage]
-        if isinstance(place, int):
-            if int.from_bytes(_read(self._file, place, 0, COUNT_BYTES), "little") != storage.count:
-                raise Unconvertible("has tensor data of another size than it declares")
-            return self._file, place + COUNT_BYTES
-        if place.compress_type == ZIP_STORED:
-            header = _read(self._file, place.header_offset, 0, _LOCAL_HEADER_BYTES)
-            if not header.startswith(b"PK\x03\x04"):
-                raise Unconvertible("is a damaged zip archive")
-            fields = sum(int.from_bytes(header[at : at + 2], "little") for at in (26, 28))
-            return self._file, place.header_offset + _LOCAL_HEADER_BYTES + fields
-        if not self._unpacking:
-            temporary = self._opened.enter_context(tempfile.TemporaryFile(dir=self._scratch))  # noqa: SIM115
-            self._unpacking = ZipFile(self._file), temporary
-        archive, unpacked = self._unpacking
-        start = unpacked.seek(0, 2)
-        try:
-            with archive.open(place) as member:
-                shutil.copyfileobj(member, unpacked)
-        except (BadZipFile, EOFError, zlib.error):
-            raise Unconvertible("is a damaged zip archive") from None
-        return unpacked, start
-
-
 def _read(file: BinaryIO, start: int, offset: int, length: int) -> bytes:
     file.seek(start + offset)
     if len(data := file.read(length)) < length:
-        raise Unconvertible("has less tensor data than it declares")
+        raise Unconvertible(_CUT_SHORT)
     return data

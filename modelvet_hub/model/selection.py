@@ -37,6 +37,7 @@ class Selection:
     minimal: bool = False  # take one set of weights, and drop its copies
     exact: bool = False  # leave nothing out, as when the files are on disk already
     allow_empty: bool = False  # patterns that match nothing are no error
+    external_data: bool = True  # an ONNX model brings the files that hold its tensors
     convert: bool = False  # a checkpoint also answers to the name of its conversion
     locked: frozenset[str] | None = None  # the paths that a lock file pins; the gate sets this
 
