@@ -5,12 +5,14 @@ Each file goes through `gate/` exactly as it does when `pull` is given that file
 
 | A request passes | Module |
 |---|---|
-| The limits on connections, headers and time | `server`, `limits`, `private` |
-| Reading and validating its path | `handler`, `routes`, `exchange` |
+| TLS, and the limits on connections, headers and time | `listener`, `limits` |
+| The checks of its host name and its path | `handler`, `hosts`, `routes`, `exchange` |
+| On to the Hub, if it carries no file content | `relay` |
 | Asking the Hub whether this client may have it | `access`, `records` |
 | The gate, once for all the clients that ask | `repo_gate`, `deliveries`, `cache_limit` |
-| The reply | `files`, `sent_bytes`, `listings`, `ollama`, `refusals` |
-| The log and the metrics | `telemetry` |
+| The reply | `files`, `sent_bytes`, `xet`, `listings`, `expansions`, `ollama`, `refusals` |
+| The log and the metrics | `telemetry`, `accounts` |
 
+`server` puts these together, and `reloading` keeps the policy current.
 The HTTP side runs on one event loop. The gate blocks, so it runs in threads (`shared_calls`).
 """

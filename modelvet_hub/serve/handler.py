@@ -16,13 +16,14 @@ from modelvet_hub.serve import limits
 from modelvet_hub.serve.access import Access, Visit
 from modelvet_hub.serve.deliveries import Deliveries
 from modelvet_hub.serve.exchange import Exchange, read_body
+from modelvet_hub.serve.expansions import ExpandedListings
 from modelvet_hub.serve.files import FileReplies
 from modelvet_hub.serve.hosts import Cors, Hosts, own_address
 from modelvet_hub.serve.listings import ListingReplies
 from modelvet_hub.serve.ollama import OllamaReplies
 from modelvet_hub.serve.refusals import BadRequest, Refused, failure_of
 from modelvet_hub.serve.relay import Relay
-from modelvet_hub.serve.routes import RelayRoute, Route, RouteKind, parse_route
+from modelvet_hub.serve.routes import RelayKind, RelayRoute, Route, RouteKind, parse_route
 from modelvet_hub.serve.telemetry import Decision, LogLine, Telemetry
 from modelvet_hub.serve.xet import Tickets, XetReplies, client_authorization
 
@@ -38,15 +39,18 @@ class GatedReplies:
     Every verdict that the server remembers is held in here, so a new policy gets a new one.
     """
 
-    def __init__(self, access: Access, deliveries: Deliveries, tickets: Tickets) -> None:
+    def __init__(
+        self, access: Access, deliveries: Deliveries, relay: Relay, tickets: Tickets
+    ) -> None:
         self.access, self._tickets = access, tickets
         files, listings = FileReplies(access, deliveries), ListingReplies(access)
         ollama, xet = OllamaReplies(access, files), XetReplies(access, deliveries, tickets)
+        expanded = ExpandedListings(access, listings, relay)
         self._answers = {
             RouteKind.FILE: files.resolve,
-            RouteKind.INFO: listings.info,
-            RouteKind.TREE: listings.tree,
-            RouteKind.PATHS_INFO: listings.paths_info,
+            RouteKind.INFO: expanded.info,
+            RouteKind.TREE: expanded.tree,
+            RouteKind.PATHS_INFO: expanded.paths_info,
             RouteKind.REFS: listings.refs,
             RouteKind.AUTH_CHECK: self._auth_check,
             RouteKind.MANIFEST: ollama.manifest,
@@ -129,6 +133,8 @@ class Handler:
         line.route = route.kind
         if isinstance(route, RelayRoute):
             relayed = await self.relay.answer(request, route, own_address(request, self.secret))
+            if route.kind is RelayKind.CHANGE and route.repo:
+                self.gated.access.forget(route.repo)
             line.decision = Decision.RELAYED
             return relayed
         line.repo = route.address.name

@@ -19,7 +19,8 @@ from aiohttp import web
 
 from modelvet_hub.hub.forwarding import Reply, forward
 from modelvet_hub.hub.settings import HubSettings, hub_addresses
-from modelvet_hub.hub.sites import redirect_target, site_of
+from modelvet_hub.hub.sites import redirect_target
+from modelvet_hub.model.address import REPO_TYPES
 from modelvet_hub.model.errors import CouldNotCheck, UsageError
 from modelvet_hub.serve import limits
 from modelvet_hub.serve.exchange import body_pieces, read_body
@@ -29,7 +30,7 @@ from modelvet_hub.serve.shared_calls import SharedCalls, in_thread
 from modelvet_hub.serve.xet import client_authorization, token_reply
 
 # `config` and `gguf` quote a repo's files, chat templates included, and `diff` is a pull request's.
-WITHHELD_FIELDS = ("config", "gguf", "diff", "diffUrl", "xetHash")
+_WITHHELD_FIELDS = ("config", "gguf", "diff", "diffUrl", "xetHash")
 _REQUEST_HEADERS = ("Accept", "Authorization", "Content-Encoding", "Content-Type", "User-Agent")
 _REPLY_HEADERS = (
     *("RateLimit", "RateLimit-Policy", "Retry-After", "WWW-Authenticate"),
@@ -67,11 +68,19 @@ class Relay:
             if route.kind is RelayKind.LFS_BATCH:
                 body = _upload_batch(body)
             reply = await self._send(request.method, url, headers, body)
-        return self._response(reply, url, route, endpoint)
+        return self._response(request, reply, url, route, endpoint)
 
-    async def ask(self, request: web.BaseRequest, url: str, body: bytes = b"") -> Reply:
-        """Ask the Hub a question of the server's own, with this client's token."""
+    async def ask(self, request: web.BaseRequest, path: str, body: bytes) -> Reply:
+        """Send a client's request to another path of the Hub, and return the reply as it is."""
+        url = f"{self._settings.endpoint}{path}{_query(request)}"
         return await self._send("POST" if body else "GET", url, _own_headers(request), body)
+
+    def permits(self, path: str, authorization: str) -> bool:
+        """Tell whether the Hub says yes to this token. It blocks."""
+        with suppress(CouldNotCheck):
+            url, headers = self._settings.endpoint + path, {"Authorization": authorization}
+            return self._send_now("GET", url, headers, b"").status == 200
+        return False
 
     async def _send(self, method: str, url: str, headers: Mapping[str, str], body: bytes) -> Reply:
         async with self._read_turns:
@@ -127,7 +136,7 @@ class Relay:
         try:
             store, token = await self._xet_tokens.call((url, own), ask, limits.ACCESS_SECONDS)
         except _NoToken as denial:
-            return self._response(denial.reply, url, route, endpoint)
+            return self._response(request, denial.reply, url, route, endpoint)
         if route.kind is RelayKind.XET_WRITE_TOKEN:
             return token_reply(f"{endpoint}{place['repo']}/xet-write/{revision}{for_pr}", own)
         headers["Authorization"] = f"Bearer {token}"
@@ -146,7 +155,9 @@ class Relay:
                 return redirect_target(url, store).rstrip("/"), token
         raise CouldNotCheck("The Hub's reply holds no Xet token.")
 
-    def _response(self, reply: Reply, url: str, route: RelayRoute, endpoint: str) -> web.Response:
+    def _response(
+        self, request: web.BaseRequest, reply: Reply, url: str, route: RelayRoute, endpoint: str
+    ) -> web.Response:
         headers = _reply_headers(reply)
         if 300 <= reply.status < 400:  # such as for a repo that was renamed
             target = redirect_target(url, reply.headers.get("Location", ""))
@@ -157,26 +168,38 @@ class Relay:
             headers["Link"] = next_page_link(reply, endpoint + route.path)
         document = parsed(reply)
         if document is None:
-            if reply.status < 300 and not route.kind.writes and route.methods == ("GET",):
+            if reply.status < 300 and not route.kind.writes and request.method == "GET":
                 raise CouldNotCheck("The Hub did not answer with JSON.")
             return web.Response(status=reply.status, headers=headers)
         withhold_files(document)
         if route.kind.writes and isinstance(document, dict):
-            self._relink(document, url, endpoint)
+            self._relink_repo(document, endpoint, request.headers.get("User-Agent", ""))
+            self._relink_lfs(document, url, endpoint)
         return web.json_response(document, status=reply.status, headers=headers)
 
-    def _relink(self, document: dict[str, Any], url: str, endpoint: str) -> None:
+    def _relink_repo(self, document: dict[str, Any], endpoint: str, user_agent: str) -> None:
+        """Rewrite the links from which huggingface_hub reads a repo's name, where it could not.
+
+        It knows only the Hub's address and its own endpoint. Version 0 also takes the secret that
+        ends a private gate's address for the repo's type, unless the type is spelled out.
+        """
+        upstream = f"{self._settings.endpoint}/"
+        needs_type = "hf_hub/0." in user_agent and bool(urlsplit(endpoint).path)
+        if upstream == "https://huggingface.co/" and not needs_type:
+            return
+        for field in ("url", "commitUrl", "pullRequestUrl"):
+            if str(document.get(field)).startswith(upstream):
+                page = document[field].removeprefix(upstream)
+                if needs_type and not page.startswith(tuple(f"{kind}s/" for kind in REPO_TYPES)):
+                    page = f"models/{page}"
+                document[field] = f"{endpoint}/{page}"
+
+    def _relink_lfs(self, document: dict[str, Any], url: str, endpoint: str) -> None:
         """Point the next steps of an upload at this server. Those at a storage service stay."""
-        upstream = self._settings.endpoint
-        # huggingface_hub reads a repo's name from these, and knows only the Hub and its endpoint.
-        if site_of(upstream).host != "huggingface.co":
-            for field in ("url", "commitUrl", "pullRequestUrl"):
-                if str(document.get(field)).startswith(f"{upstream}/"):
-                    document[field] = endpoint + document[field].removeprefix(upstream)
-        for item in _objects(document.get("objects")):
+        for item in objects_in(document.get("objects")):
             if isinstance(actions := item.get("actions"), dict):
                 actions.pop("download", None)
-                for action in _objects(list(actions.values())):
+                for action in objects_in(list(actions.values())):
                     with suppress(ValueError):
                         href = urljoin(url, str(action.get("href")))
                         action["href"] = self._through_here(href, endpoint) or href
@@ -207,10 +230,10 @@ def parsed(reply: Reply) -> Any:
 
 def withhold_files(document: object) -> None:
     """Remove the fields that quote files, from a repo, a list of repos or a collection."""
-    for item in _objects(document if isinstance(document, list) else [document]):
-        for field in WITHHELD_FIELDS:
+    for item in objects_in(document if isinstance(document, list) else [document]):
+        for field in _WITHHELD_FIELDS:
             item.pop(field, None)
-        withhold_files(_objects(item.get("items")))
+        withhold_files(objects_in(item.get("items")))
 
 
 def next_page_link(reply: Reply, own_url: str) -> str:
@@ -219,7 +242,8 @@ def next_page_link(reply: Reply, own_url: str) -> str:
     return f'<{own_url}?{query}>; rel="next"'
 
 
-def _objects(items: object) -> list[dict[str, Any]]:
+def objects_in(items: object) -> list[dict[str, Any]]:
+    """Return the objects in what should be a JSON list of them."""
     return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []
 
 

@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import asyncio
 import os
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from modelvet_hub.api.policy_flags import PolicyFlags, bound_lock, with_absolute_paths
@@ -28,16 +28,22 @@ from modelvet_hub.serve.telemetry import Telemetry
 from modelvet_hub.system.typed_path import expanded
 from modelvet_hub.trust.lockfile import Lock
 
-_MOST_SETTLING_WAITS = 5
+_MOST_READINGS = 8  # a script that writes edit after edit must not keep them all from holding
 
-_Versions = list[tuple[int, ...] | None]
+_Version = tuple[int, ...] | None
 
 
 @dataclass(frozen=True)
 class InForce:
+    """A policy and its lock, with the versions of the files that they depend on."""
+
     policy: Policy
     lock: Lock | None
     path: Path | None = None  # of the policy's file
+    versions: Mapping[Path, _Version] = field(default_factory=dict, compare=False)
+
+    def is_outdated(self) -> bool:
+        return any(_version(path) != version for path, version in self.versions.items())
 
 
 class PolicyFiles:
@@ -59,14 +65,13 @@ class PolicyFiles:
 
     def read(self, observer: Observer) -> InForce:
         """Raises UsageError if the policy, its keys or its lock file cannot be used."""
+        # Each version is noted first, so that a write during the reading shows as a change.
+        versions = {path: _version(path) for path in self._places}
         source = find_policy(self._flags.policy, observer)
         policy = with_absolute_paths(self._flags.apply_to(source))
-        return InForce(policy, bound_lock(policy), source.path)
-
-    def versions(self, policy: Policy) -> _Versions:
-        """Return a value that changes when any of the files is written, created or removed."""
-        paths = [*self._places, *([Path(policy.lockfile)] if policy.lockfile else [])]
-        return [_version(path) for path in paths]
+        if policy.lockfile:
+            versions[Path(policy.lockfile)] = _version(Path(policy.lockfile))
+        return InForce(policy, bound_lock(policy), source.path, versions)
 
 
 class LivePolicy:
@@ -78,7 +83,6 @@ class LivePolicy:
         self._in_force, self._files = first, files
         self._telemetry, self._observer = telemetry, observer
         self._reading = asyncio.Lock()
-        self._seen: _Versions = []
         self.error: str | None = None  # why the last edit could not be used
         self.on_change: Callable[[], None] = lambda: None
 
@@ -97,31 +101,41 @@ class LivePolicy:
 
     async def follow(self) -> None:
         """Take up each change to the files. Runs until it is cancelled."""
-        while files := self._files:
+        while self._files:
             await asyncio.sleep(limits.POLICY_POLL_SECONDS)
             # What mends a broken edit may be a file that is not watched, such as a key.
-            if self.error or await self._versions(files) != self._seen:
-                await self._settled(files)
-                await self.reload(always=False)
+            is_outdated = await in_thread(self._in_force.is_outdated)
+            if is_outdated or self.error:
+                await self.reload(asked=False)
 
-    async def reload(self, always: bool = True) -> None:
-        """Read the files now. With `always`, verdicts are forgotten even if nothing differs."""
+    async def reload(self, asked: bool = True) -> None:
+        """Read the files now. If someone `asked`, forget the verdicts even if nothing differs."""
         if not (files := self._files):
             return
         async with self._reading:
-            # Noted first, so that a write during the reading is seen at the next look.
-            self._seen = await self._versions(files)
             try:
-                found = await in_thread(lambda: self._read(files))
+                found = await (
+                    in_thread(lambda: self._read(files)) if asked else self._settled(files)
+                )
             except Exception as error:
                 if self.error != describe(error):
                     self.error = describe(error)
                     self._report("broken", f"{self.error} The last good policy still holds.")
                 return
-            if always or self.error or found != self._in_force:
-                self._in_force, self.error = found, None
+            is_news = asked or self.error or found != self._in_force
+            self._in_force, self.error = found, None
+            if is_news:
                 self.on_change()
                 self._report("ok", f"The policy is now {found.path or 'the default one'}.")
+
+    async def _settled(self, files: PolicyFiles) -> InForce:
+        """Read until the files hold still. An empty or half-written policy may be a valid one."""
+        for _ in range(_MOST_READINGS):
+            found = await in_thread(lambda: self._read(files))
+            await asyncio.sleep(limits.POLICY_SETTLE_SECONDS)
+            if not await in_thread(found.is_outdated):
+                break
+        return found
 
     def _read(self, files: PolicyFiles) -> InForce:
         found, last = files.read(self._observer), self._in_force.path
@@ -130,24 +144,13 @@ class LivePolicy:
             raise UsageError(f"The policy {last} is gone. To run without it, restart the server.")
         return found
 
-    async def _versions(self, files: PolicyFiles) -> _Versions:
-        return await in_thread(lambda: files.versions(self.policy))
-
-    async def _settled(self, files: PolicyFiles) -> None:
-        """Wait for a writer to finish. An empty or half-written policy may well be a valid one."""
-        for _ in range(_MOST_SETTLING_WAITS):
-            before = await self._versions(files)
-            await asyncio.sleep(limits.POLICY_SETTLE_SECONDS)
-            if await self._versions(files) == before:
-                return
-
     def _report(self, result: str, text: str) -> None:
         self._telemetry.policy_broken.set(bool(self.error))
         self._telemetry.policy_reloads.labels(result).inc()
         self._telemetry.event("policy", result=result, text=text)
 
 
-def _version(path: Path) -> tuple[int, ...] | None:
+def _version(path: Path) -> _Version:
     """Describe a file. It is opened, because on NFS a bare `stat` may be a minute old."""
     try:
         with path.open("rb") as file:

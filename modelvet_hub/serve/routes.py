@@ -78,6 +78,7 @@ _API = rf"/api/{_TYPE}/{_REPO}"
 _HASH = r"(?P<sha256>[0-9a-f]{64})"
 _NAME = r"[A-Za-z0-9_][A-Za-z0-9_.-]*"
 _LFS = rf"/(?!api/)(?:{_TYPE}/)?{_REPO}\.git/info/lfs/objects"
+_XET_WRITE = rf"{_API}/xet-write/[^/]+(?:/v\d)?"
 
 _GATED = (
     (RouteKind.INFO, rf"{_API}/revision/{_REVISION}"),
@@ -119,12 +120,9 @@ _RELAYED = (
     (RelayKind.CHANGE, "POST DELETE", rf"{_API}/(?:branch|tag)/{_REVISION}"),
     (RelayKind.XET_WRITE_TOKEN, "GET", rf"{_API}/xet-write-token/{_REVISION}"),
     # These go to the Xet store. A "chunks" query asks which parts of an upload it has already.
-    (
-        RelayKind.XET_UPLOAD,
-        "POST",
-        rf"{_API}/xet-write/[^/]+(?:/v\d)?/(?:shards?|xorbs?/{_NAME}/{_HASH})",
-    ),
-    (RelayKind.XET_UPLOAD, "GET", rf"{_API}/xet-write/[^/]+(?:/v\d)?/chunks?/{_NAME}/{_HASH}"),
+    (RelayKind.XET_UPLOAD, "POST", rf"{_XET_WRITE}/(?:shards?|xorbs?)(?:/{_NAME})*"),
+    (RelayKind.XET_UPLOAD, "POST", rf"{_XET_WRITE}/xorb-(?:grants|commits)(?:/{_NAME})*"),
+    (RelayKind.XET_UPLOAD, "GET", rf"{_XET_WRITE}/chunks?/{_NAME}/{_HASH}"),
 )
 
 _GATED_PATTERNS = [(kind, re.compile(pattern)) for kind, pattern in _GATED]

@@ -127,7 +127,7 @@ async def serving(options: ServerOptions) -> AsyncIterator[Running]:
     def gated_replies() -> GatedReplies:
         shared = ServerGate(live.policy, live.lock, options.cache_root, cache_limit, observer)
         all_deliveries.add(deliveries := Deliveries(telemetry))
-        return GatedReplies(Access(options.settings, shared), deliveries, tickets)
+        return GatedReplies(Access(options.settings, shared), deliveries, relay, tickets)
 
     def use_new_policy() -> None:
         handler.gated = gated_replies()

@@ -36,9 +36,8 @@ from modelvet_hub.serve.refusals import BadRequest, warning_headers
 
 _CHUNK_BYTES = 64 << 10
 _CHUNK_HEADER_BYTES = 8
-_CHUNKS_PER_XORB = 1000
 _CHUNKS_PER_WRITE = 8
-_XORB_BYTES = _CHUNK_BYTES * _CHUNKS_PER_XORB
+_XORB_BYTES = 1000 * _CHUNK_BYTES
 _TOKEN_SECONDS = 3600
 _NO_TOKEN = "anonymous"
 _UNKNOWN_HASH = (
