@@ -11,9 +11,11 @@ from modelvet_hub.api.context import make_context
 from modelvet_hub.api.policy_flags import PolicyFlags
 from modelvet_hub.api.repo_list import Target, gather
 from modelvet_hub.hub.settings import hub_settings
+from modelvet_hub.model.address import Address
 from modelvet_hub.model.errors import UsageError
 from modelvet_hub.model.observer import NoticesOnly, Observer
 from modelvet_hub.model.reports import RepoReport
+from modelvet_hub.origins.stored import StoredOrigin
 from modelvet_hub.policy.loading import PolicyArgument
 from modelvet_hub.policy.policy import selection_under
 from modelvet_hub.report.public import Report
@@ -58,8 +60,9 @@ def audit_targets(
         request = gate.Request(
             context.hub(target.address),
             selection_under(context.policy, target.selection),
+            stand_in=_cached(context, target.address),
             all_sha256=all_sha256,
-            warn_if_moved=True,
+            warn_if_moved=not context.settings.offline,
         )
         report = gate.vet(context, request).report
         reports[index] = replace(report, selection=target.part, origin=target.origin)
@@ -68,3 +71,8 @@ def audit_targets(
     observer.checking(len(targets))
     for_each(check, range(len(targets)), context.client.connections)
     return Report([reports[index] for index in range(len(targets))])
+
+
+def _cached(context: gate.Context, address: Address) -> StoredOrigin | None:
+    """Offline, the cache is audited. In an outage it is not, since it may be out of date."""
+    return StoredOrigin(context.store(address), address) if context.settings.offline else None

@@ -30,6 +30,7 @@ _COMMANDS = (
     "export",
     "import_",
     "allow",
+    "deny",
     "policy",
     "usage",
     "explain",

@@ -21,6 +21,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 from modelvet_hub.formats.budget import OverBudget
+from modelvet_hub.gate.approvals import with_server_approvals
 from modelvet_hub.gate.attest import attest
 from modelvet_hub.gate.context import Context, Request
 from modelvet_hub.gate.decide import Verdict, decide
@@ -50,6 +51,7 @@ def vet(context: Context, request: Request) -> Verdict:
     """Reach a verdict from the listing, the headers and small side files."""
     evidence = Evidence(request.origin.name, request.selection)
     try:
+        context = with_server_approvals(context, request.origin.address)
         for evidence in _gather(context, request):
             verdict = decide(evidence, context.policy)
             if verdict.refused:  # a repo that is refused as a whole is not worth another request
@@ -76,6 +78,7 @@ def deliver(
     """
     if verdict.report.outcome is not Outcome.ACCEPTED:
         return verdict
+    context = context.with_policy(verdict.policy)
     downloads: list[Download] = []
     staged: set[str] = set()
     try:
@@ -83,8 +86,8 @@ def deliver(
             # A file that is read whole only now may name further files that the model needs.
             while files := [f for f in verdict.deliverable() if f.file.entry.path not in staged]:
                 staged.update(each.file.entry.path for each in files)
-                listing = verdict.evidence.listing
-                new = stack.enter_context(staging(context, listing, files, store, fresh, watcher))
+                known = verdict.evidence
+                new = stack.enter_context(staging(context, known, files, store, fresh, watcher))
                 transfer(context, new)
                 confirm(context, new)
                 downloads += new

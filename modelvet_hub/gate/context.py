@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cached_property, partial
 from pathlib import Path
@@ -43,6 +43,14 @@ class Context:
     @cached_property
     def client(self) -> Client:
         return Client(self.settings, self.observer, self.max_connections)
+
+    def with_policy(self, policy: Policy) -> Context:
+        """Return a context with another policy, which shares this one's client."""
+        if policy is self.policy:
+            return self
+        other = replace(self, policy=policy)
+        vars(other)["client"] = self.client
+        return other
 
     def store(self, address: Address, local_dir: Path | None = None) -> Store:
         """Return the place for a repo's files: its folder in the cache, or else `local_dir`."""

@@ -16,7 +16,7 @@ from modelvet_hub.formats.table import CODE_FORMATS
 from modelvet_hub.gate import policy_findings
 from modelvet_hub.gate.evidence import Evidence, Examined
 from modelvet_hub.gate.file_reports import error_of, inspected_report, unread_report
-from modelvet_hub.model.errors import CouldNotCheck, Incomplete, WrongBytes, describe
+from modelvet_hub.model.errors import CouldNotCheck, Incomplete, RefusedByServer, WrongBytes, describe
 from modelvet_hub.model.findings import Finding, Located, Severity
 from modelvet_hub.model.listing import Entry
 from modelvet_hub.model.plan import Reason
@@ -25,6 +25,7 @@ from modelvet_hub.model.reports import Outcome, RepoReport
 from modelvet_hub.model.wording import some
 from modelvet_hub.policy.admission import size_findings
 from modelvet_hub.policy.policy import Policy, blocks_explicitly, judge, waived
+from modelvet_hub.rules import CATALOGUE
 
 _CODE_RULES = frozenset(rule for rules in CODE_FORMATS.values() for rule in rules)
 _REFETCH = "Pull the repo again while online: a damaged copy is fetched afresh."
@@ -36,6 +37,7 @@ class Verdict:
 
     report: RepoReport
     evidence: Evidence
+    policy: Policy
     failure: Exception | None = None  # the first error, for callers that raise
 
     @property
@@ -57,6 +59,7 @@ def decide(evidence: Evidence, policy: Policy) -> Verdict:
         (banned if about in plan.left_out else found.about)[about].append(ban)
     found.add(policy_findings.age(evidence, policy))
     found.add((None, finding) for finding in (*evidence.findings, *plan.findings))
+    found.add((None, finding) for finding in _server_findings(evidence.failure))
     for path in plan.taken:
         found.add((path, finding) for finding in _own_findings(evidence.files[path]))
     if plan.taken or plan.left_out:
@@ -99,7 +102,7 @@ def decide(evidence: Evidence, policy: Policy) -> Verdict:
         contact=policy.contact,
         base_models=listing.base_models,
     )
-    failure = evidence.failure
+    failure = None if isinstance(evidence.failure, RefusedByServer) else evidence.failure
     if not failure and (doubt := next((doubt for doubt in doubts if doubt.blocks), None)):
         failure = CouldNotCheck(f"{doubt.message} {doubt.advice} ({doubt.rule})")
     # Callers may go on to use the part of a copy that is here, so a refusal comes first.
@@ -110,7 +113,7 @@ def decide(evidence: Evidence, policy: Policy) -> Verdict:
         )
     report.error = describe(failure) if failure else None
     errors = (error_of(evidence.files[path]) for path in plan.taken)
-    return Verdict(report, evidence, next(filter(None, errors), failure))
+    return Verdict(report, evidence, policy, next(filter(None, errors), failure))
 
 
 class _Judged:
@@ -127,6 +130,8 @@ class _Judged:
             self.about[taken].append(self.judged(path, finding))
 
     def judged(self, path: str | None, finding: Finding) -> Finding:
+        if finding.by_server:
+            return finding
         evidence = self._evidence
         sha256 = evidence.files[path].sha256 if path in evidence.plan.taken else None
         judged = judge(
@@ -171,6 +176,19 @@ def _own_findings(examined: Examined) -> Iterator[Finding]:
     if isinstance(examined.failure, WrongBytes):
         advice = _REFETCH if examined.file.entry.local else None
         yield Finding("transfer.digest-mismatch", str(examined.failure), advice=advice)
+    yield from _server_findings(examined.failure)
+
+
+def _server_findings(failure: Exception | None) -> Iterator[Finding]:
+    """Pass on a server's refusal. It may know rules that this release does not."""
+    if isinstance(failure, RefusedByServer):
+        advice = (
+            f"Your team's gate at {failure.host} refused this, so a waiver on this machine would "
+            f"not help. Ask {failure.contact or 'whoever runs it'} to review it."
+        )
+        for rule, message in failure.reasons:
+            known = rule if rule in CATALOGUE else "policy.server"
+            yield Finding(known, message, advice=advice, by_server=True)
 
 
 def _departures(evidence: Evidence) -> Iterator[Located]:

@@ -18,7 +18,9 @@ from modelvet_hub.model.plan import Plan
 from modelvet_hub.model.provenance import Provenance
 from modelvet_hub.model.selection import Selection
 from modelvet_hub.origins.origin import OpenFile, Origin
+from modelvet_hub.origins.stored import StoredOrigin
 from modelvet_hub.store.inspections import Inspected
+from modelvet_hub.store.store import Store
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +68,10 @@ class Evidence:
     def judged_as(self) -> str:
         """The repo that waivers are matched against. A signed folder has no other name."""
         return next((signed.repo for signed in self.signatures if signed.repo), self.repo)
+
+    def is_read_from(self, store: Store) -> bool:
+        """Tell whether the files were read from this store, and so are where they belong."""
+        return isinstance(self.origin, StoredOrigin) and self.origin.store is store
 
     def ended_by(self, error: Exception) -> Evidence:
         """Add a failure that concerns the whole repo."""

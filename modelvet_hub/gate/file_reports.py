@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from modelvet_hub.gate.evidence import Evidence, Examined
-from modelvet_hub.model.errors import WrongBytes, describe
+from modelvet_hub.model.errors import RefusedByServer, WrongBytes, describe
 from modelvet_hub.model.findings import Finding
 from modelvet_hub.model.listing import Entry
 from modelvet_hub.model.plan import LeftOut, Reason
@@ -11,8 +11,8 @@ from modelvet_hub.model.reports import FileReport, Outcome
 
 
 def error_of(examined: Examined) -> Exception | None:
-    """Return what kept a file from being judged. Wrong bytes are a refusal, not an error."""
-    return None if isinstance(examined.failure, WrongBytes) else examined.failure
+    """Return what kept a file from being judged. A refusal is no error."""
+    return None if isinstance(examined.failure, WrongBytes | RefusedByServer) else examined.failure
 
 
 def inspected_report(

@@ -19,7 +19,7 @@ from modelvet_hub.gate.context import Context
 from modelvet_hub.gate.evidence import Evidence, Examined
 from modelvet_hub.gate.reader import Reader, Span
 from modelvet_hub.model.digests import confirmed_sha256
-from modelvet_hub.model.errors import CouldNotCheck, WrongBytes
+from modelvet_hub.model.errors import CouldNotCheck, RefusedByServer, WrongBytes
 from modelvet_hub.model.listing import Entry
 from modelvet_hub.origins.origin import OpenFile
 from modelvet_hub.policy.policy import Policy, denies_by_digest, judge, waives_by_digest
@@ -175,7 +175,7 @@ class Inspector:
                     return replace(twin, file=file, bytes_read=file.bytes_read)
                 examined = self._examine(file, hints, spans)
         except (WrongBytes, CouldNotCheck, OSError) as error:
-            if not entry.local and not isinstance(error, WrongBytes):
+            if not entry.local and not isinstance(error, WrongBytes | RefusedByServer):
                 self._remote_failures.append(error)
             return Examined(file, sha256=file.sha256, bytes_read=_total(spans), failure=error)
         if examined.content is not None and not self._room_in_memory.acquire(blocking=False):

@@ -22,7 +22,7 @@ def publish(
 ) -> Verdict:
     """Return the verdict with the files' folder, and with the digests that the download learned."""
     listing, report = verdict.evidence.listing, verdict.report
-    if not listing.on_disk:  # the stored copy is already where it belongs
+    if not verdict.evidence.is_read_from(store):
         store.publish(_delivery(verdict, downloads), context.observer)
     inspections = inspection_cache(context, store.private)
     for examined in verdict.deliverable():

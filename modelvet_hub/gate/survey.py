@@ -22,6 +22,7 @@ from modelvet_hub.model.errors import (
     Denial,
     HubDenied,
     Incomplete,
+    RefusedByServer,
     Unreachable,
     describe,
 )
@@ -102,7 +103,7 @@ def incomplete(unselected: Iterable[Examined]) -> Exception | None:
         # A loader that is told "no such file" carries on without the one that it asked for.
         if isinstance(error, HubDenied) and error.denial is not Denial.NO_FILE:
             return error
-        if error:
+        if error and not isinstance(error, RefusedByServer):  # no loader gets that file either
             kind = Unreachable if isinstance(error, Unreachable) else CouldNotCheck
             name = quoted(examined.file.entry.path)
             return kind(f"The check needs {name} too, which could not be read. {describe(error)}")

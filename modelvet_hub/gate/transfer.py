@@ -13,10 +13,9 @@ from pathlib import Path
 
 from modelvet_hub.gate.context import Context
 from modelvet_hub.gate.download import Download, Watcher, require_inspected
-from modelvet_hub.gate.evidence import Examined
+from modelvet_hub.gate.evidence import Evidence, Examined
 from modelvet_hub.gate.parts import SMALLEST_PART_BYTES, PartQueue
 from modelvet_hub.model.errors import CouldNotCheck, WrongBytes
-from modelvet_hub.model.listing import Listing
 from modelvet_hub.model.observer import Observer
 from modelvet_hub.model.wording import human_size, quoted
 from modelvet_hub.store.locks import blob_locks
@@ -37,15 +36,15 @@ class FileFailed(Exception):
 @contextmanager
 def staging(
     context: Context,
-    listing: Listing,
+    known: Evidence,
     files: Sequence[Examined],
     store: Store,
     fresh: bool,
     watcher: Watcher | None,
 ) -> Iterator[list[Download]]:
     """Make room for each file that is not yet in place. What is not published is kept to resume."""
-    commit = str(listing.commit)
-    missing = [] if listing.on_disk else _not_in_place(store, commit, files)
+    commit = str(known.listing.commit)
+    missing = [] if known.is_read_from(store) else _not_in_place(store, commit, files)
     if not missing:
         yield []
         return

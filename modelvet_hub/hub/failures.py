@@ -6,6 +6,7 @@ import json
 import re
 import ssl
 import time
+from contextlib import suppress
 from email.utils import mktime_tz, parsedate_tz
 
 from requests import Response
@@ -14,8 +15,8 @@ from urllib3.exceptions import ProxySchemeUnknown
 
 from modelvet_hub.hub.retries import Outage, RateLimited
 from modelvet_hub.hub.sites import site_of
-from modelvet_hub.model.errors import Denial, HubDenied, Unreachable
-from modelvet_hub.model.wording import visible
+from modelvet_hub.model.errors import Denial, HubDenied, RefusedByServer, Unreachable
+from modelvet_hub.model.wording import quoted, visible
 
 MAX_REASON_LENGTH = 400
 
@@ -41,6 +42,8 @@ def from_reply(response: Response, body: bytes) -> Exception:
     """The exception for a reply that is neither a success nor a redirect."""
     status, headers, host = response.status_code, response.headers, site_of(response.url).host
     code, reason = headers.get("x-error-code"), _reason(response, body)
+    if code == "ModelRejected" or "x-modelvet-refused" in headers:
+        return _refusal(body, reason, host)
     if code != "EgressLimitReached" and status in _PASSING_STATUSES:
         aside = f' ("{reason}")' if reason else ""
         if status == 429:
@@ -92,13 +95,30 @@ def cause_in_words(error: BaseException) -> str:
     return f"the reply was broken ({type(cause).__name__})"
 
 
+def _refusal(body: bytes, reason: str, host: str) -> RefusedByServer:
+    """Read the refusal of a modelvet-hub server. A reply to HEAD has only the header's text."""
+    reasons, contact = [], None
+    with suppress(ValueError, LookupError, TypeError, RecursionError):
+        document = json.loads(body)
+        for found in document["findings"]:
+            where = f"{quoted(str(found['path']))}: " if found["path"] else ""
+            reasons.append((str(found["rule"]), where + _inert(found["message"])))
+        contact = _inert(document["contact"]) if document["contact"] else None
+    rule = re.search(r"\[([\w-]+\.[\w-]+)\]", reason)
+    return RefusedByServer(reasons or [(rule[1] if rule else "", reason)], host, contact)
+
+
+def _inert(text: object) -> str:
+    return visible(str(text).strip()[:MAX_REASON_LENGTH])
+
+
 def _reason(response: Response, body: bytes) -> str:
     """The server's own explanation, as inert text and without the token, should it echo that."""
     reason = response.headers.get("x-error-message") or _error_in(body)
     sent = str(response.request.headers.get("authorization", ""))
     if token := sent.rpartition(" ")[2]:
         reason = reason.replace(token, "[token]")
-    return visible(reason.strip()[:MAX_REASON_LENGTH])
+    return _inert(reason)
 
 
 def _error_in(body: bytes) -> str:

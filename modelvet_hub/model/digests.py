@@ -19,7 +19,8 @@ class Digests:
     git: str | None = None
 
     def match(self, etag: str | None) -> bool:
-        return etag is not None and etag in (self.sha256, self.git)
+        """Some registries list the first 40 digits of the sha256 in place of a git id."""
+        return etag is not None and etag in (self.sha256, self.git, self.sha256[:40])
 
 
 class Hasher:

@@ -1,6 +1,6 @@
 """The ways a command ends without a verdict."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from enum import Enum, auto
 
 
@@ -46,6 +46,15 @@ class HubDenied(CouldNotCheck):
         self.status = status
         self.headers = dict(headers or {})
         self.reason = reason  # the Hub's own words, as inert text
+
+
+class RefusedByServer(CouldNotCheck):
+    """The endpoint is a modelvet-hub server, and its gate said no. Ours reports that refusal."""
+
+    def __init__(self, reasons: Sequence[tuple[str, str]], host: str, contact: str | None) -> None:
+        super().__init__(" ".join(message for _, message in reasons))
+        self.reasons = reasons  # the id and the message of each rule, as inert text
+        self.host, self.contact = host, contact
 
 
 class WrongBytes(Exception):

@@ -35,6 +35,7 @@ class Finding:
     severity: Severity = Severity.BLOCK
     waiver: str | None = None  # the reason it was let through
     imports: tuple[str, ...] = ()  # every name that a pickle imports; the message shows a few
+    by_server: bool = False  # a modelvet-hub server said so, and no policy here can waive it
 
     @property
     def blocks(self) -> bool:

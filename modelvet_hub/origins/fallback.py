@@ -20,6 +20,7 @@ def pick_origin(
     fails. Its files are checked like any others.
     """
     if stand_in and first.offline:
+        stand_in = stand_in.or_cache(query)
         return stand_in, stand_in.resolve(query)
     if not stand_in or not (stored := _usable(stand_in, query)):
         return first, first.resolve(query)

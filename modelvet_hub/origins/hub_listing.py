@@ -225,4 +225,4 @@ def _agree(known: Listing, headers: FileHeaders, path: str) -> bool:
     then, now = known.entries.get(path), headers.entry
     if then is None or now is None:
         return then is now or (then is None and known.may_have(path))
-    return then.size == now.size and then.etag in (None, now.etag)
+    return then.size == now.size and str(now.etag).startswith(then.etag or "")

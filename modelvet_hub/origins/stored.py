@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from modelvet_hub.formats.roles import named_by
 from modelvet_hub.formats.table import code_format_by_name
 from modelvet_hub.model.address import Address
 from modelvet_hub.model.digests import confirmed_sha256
-from modelvet_hub.model.errors import HubDenied, Unreachable
+from modelvet_hub.model.errors import CouldNotCheck, HubDenied, Unreachable
 from modelvet_hub.model.listing import Entry, Listing, is_hex_id
 from modelvet_hub.model.repo_layout import Layout, Part
 from modelvet_hub.model.selection import Selection
 from modelvet_hub.origins.origin import OpenFile, Origin, Query, on_disk
+from modelvet_hub.store.local_dir import LocalDirStore
 from modelvet_hub.store.store import Store
 
 
@@ -24,10 +26,12 @@ class StoredOrigin(Origin):
     other people turns that off with `despite_denial`.
     """
 
+    address: Address
+
     def __init__(self, store: Store, address: Address, *, despite_denial: bool = True) -> None:
         self.name, self.address = address.name, address
         self.despite_denial = despite_denial
-        self._store = store
+        self.store = store
 
     def resolve(self, query: Query, *, patient: bool = True) -> Listing:
         if listing := self.find(query):
@@ -41,7 +45,7 @@ class StoredOrigin(Origin):
         if selection.folders or not attempts:  # a name may turn out to be a folder
             attempts.append([])
         for names in attempts:
-            listing = self._store.listing(revision, names)
+            listing = self.store.listing(revision, names)
             if listing is None or (is_hex_id(revision) and listing.commit not in (None, revision)):
                 continue
             try:
@@ -56,26 +60,26 @@ class StoredOrigin(Origin):
         copy = on_disk(entry)
         if entry.etag is None:
             return OpenFile(entry, copy)
-        digests = self._store.receipts.digests(copy, entry)
+        digests = self.store.receipts.digests(copy, entry)
         return OpenFile(entry, copy, sha256=confirmed_sha256(entry, digests))
 
     def extended(self, listing: Listing, paths: Sequence[str]) -> Listing:
         unknown = [path for path in paths if path not in listing.entries]
-        more = self._store.listing(listing.commit or "", unknown) if unknown else None
+        more = self.store.listing(listing.commit or "", unknown) if unknown else None
         return listing.with_entries(more.entries) if more else listing
 
     def unlisted_paths(self, listing: Listing) -> frozenset[str]:
-        return self._store.downloaded_paths(listing.commit)
+        return self.store.downloaded_paths(listing.commit)
 
     def is_at_hand(self, listing: Listing, entry: Entry) -> bool:
-        return self._store.is_at_hand(str(listing.commit), entry)
+        return self.store.is_at_hand(str(listing.commit), entry)
 
     def lacking(self, listing: Listing, selection: Selection) -> list[str]:
         if not listing.absent or _has_each_name(listing, selection):
             return []
         wanted = selection.choose(listing.paths | listing.absent)
         spare: set[str] = set()
-        if saved := self._store.saved.get(listing.commit):
+        if saved := self.store.saved.get(listing.commit):
             entries = {path: entry for path in wanted if (entry := saved.listing.entries.get(path))}
             layout = Layout(entries, named_by(listing.references))
             # A whole pull would have left these out, so the model does not miss them.
@@ -91,9 +95,24 @@ class StoredOrigin(Origin):
     def delivered_earlier(self, listing: Listing, path: str) -> Path | None:
         return listing.entries[path].local
 
+    def or_cache(self, query: Query) -> StoredOrigin:
+        """Return this copy, unless it is a local folder that lacks files which the cache has."""
+        if not isinstance(self.store, LocalDirStore) or self._has_all(query):
+            return self
+        cache = StoredOrigin(self.store.cache, self.address)
+        listing = cache._has_all(query)
+        # A file without a digest could not be given its download record.
+        return cache if listing and all(e.etag for e in listing.entries.values()) else self
+
+    def _has_all(self, query: Query) -> Listing | None:
+        with suppress(CouldNotCheck):
+            if (listing := self.find(query)) and not self.lacking(listing, query.selection):
+                return listing
+        return None
+
     def is_this_repo(self, listing: Listing) -> bool:
         """Tell whether the files are known to have come from the repo that is asked for."""
-        return self._store.is_this_repo(listing)
+        return self.store.is_this_repo(listing)
 
     def is_known_whole(self, listing: Listing, selection: Selection) -> bool:
         """Tell whether every wanted file is known to be here."""
@@ -107,7 +126,7 @@ class StoredOrigin(Origin):
         """Tell whether more than named files is wanted of a commit that was never listed whole."""
         if selection.locked is not None or _has_each_name(listing, selection):
             return False
-        saved = self._store.saved.get(listing.commit)
+        saved = self.store.saved.get(listing.commit)
         return saved is not None and listing.absent is None
 
     def needs_no_hub(self, listing: Listing, query: Query) -> bool:
@@ -121,8 +140,7 @@ class StoredOrigin(Origin):
         if query.signature_files or not listing.surveyed_by:
             return False
         return all(
-            self._store.find(query.revision, listing.entries[name])
-            for name in query.selection.names
+            self.store.find(query.revision, listing.entries[name]) for name in query.selection.names
         )
 
 

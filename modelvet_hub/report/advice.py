@@ -49,7 +49,7 @@ def whom_to_ask(repo: RepoReport) -> str:
 
 def can_be_allowed(finding: Finding) -> bool:
     """Tell whether the finding refuses a repo, and a waiver would change that."""
-    return finding.blocks and CATALOGUE[finding.rule].waivable
+    return finding.blocks and CATALOGUE[finding.rule].waivable and not finding.by_server
 
 
 def allow_command(repo: RepoReport, rule: str) -> str | None:

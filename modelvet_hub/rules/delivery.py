@@ -63,6 +63,13 @@ RULES: tuple[Rule, ...] = (
         waivable=True,
     ),
     Rule(
+        "policy.server",
+        "Refused by your team's server",
+        "The endpoint is a modelvet-hub server, which refused the file under a rule that this "
+        "release does not know.",
+        "Ask whoever runs the server to review the model.",
+    ),
+    Rule(
         "policy.size",
         "Larger than the policy's limit",
         "The policy's max-size bounds the total size of the files taken from one repo.",

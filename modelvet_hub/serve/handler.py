@@ -12,6 +12,7 @@ from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from modelvet_hub.model.reports import RepoReport
+from modelvet_hub.policy.approvals import approvals_document
 from modelvet_hub.serve import limits
 from modelvet_hub.serve.access import Access, Visit
 from modelvet_hub.serve.deliveries import Deliveries
@@ -53,6 +54,7 @@ class GatedReplies:
             RouteKind.PATHS_INFO: expanded.paths_info,
             RouteKind.REFS: listings.refs,
             RouteKind.AUTH_CHECK: self._auth_check,
+            RouteKind.APPROVALS: self._approvals,
             RouteKind.MANIFEST: ollama.manifest,
             RouteKind.BLOB: ollama.blob,
             RouteKind.XET_TOKEN: xet.token,
@@ -68,6 +70,10 @@ class GatedReplies:
         visit = await self.access.visit(route.address, {"Authorization": line.authorization})
         line.commit = visit.commit
         return await self._answers[route.kind](exchange, visit)
+
+    async def _approvals(self, exchange: Exchange, visit: Visit) -> web.StreamResponse:
+        gate = visit.gate
+        return web.json_response(approvals_document(gate.shared.policy, gate.address.name))
 
     async def _auth_check(self, exchange: Exchange, visit: Visit) -> web.StreamResponse:
         await self.access.require_repo(visit)

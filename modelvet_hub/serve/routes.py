@@ -25,6 +25,7 @@ class RouteKind(StrEnum):
     PATHS_INFO = "paths-info"
     REFS = "refs"
     AUTH_CHECK = "auth-check"
+    APPROVALS = "approvals"
     MANIFEST = "manifest"
     BLOB = "blob"
     XET_TOKEN = "xet-token"
@@ -86,6 +87,7 @@ _GATED = (
     (RouteKind.PATHS_INFO, rf"{_API}/paths-info/{_REVISION}"),
     (RouteKind.REFS, rf"{_API}/refs"),
     (RouteKind.AUTH_CHECK, rf"{_API}/auth-check"),
+    (RouteKind.APPROVALS, rf"{_API}/modelvet-approvals/{_REVISION}"),
     (RouteKind.XET_TOKEN, rf"{_API}/xet-read-token/{_REVISION}"),
     (RouteKind.RECONSTRUCTION, rf"{_API}/xet-read/{_REVISION}(?:/v[12])?/reconstructions?/{_HASH}"),
     (RouteKind.XORB, rf"{_API}/xet-read/{_REVISION}/xorbs/(?P<path>.+)"),

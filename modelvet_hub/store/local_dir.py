@@ -45,7 +45,7 @@ class LocalDirStore(Store):
     def __init__(self, root: Path, cache: CacheStore, source: str) -> None:
         self._shown = root
         self._root = without_length_limit(root)
-        self._cache = cache
+        self.cache = cache
         self._update = FolderUpdate(self._root)
         super().__init__(self._root / PRIVATE, self._root / PRIVATE / "locks", source)
 
@@ -56,9 +56,7 @@ class LocalDirStore(Store):
         return self._root / entry.path
 
     def find(self, commit: str, entry: Entry) -> tuple[Path, Digests] | None:
-        return self._first_match(entry, [self._root / entry.path]) or self._cache.find(
-            commit, entry
-        )
+        return self._first_match(entry, [self._root / entry.path]) or self.cache.find(commit, entry)
 
     def is_at_hand(self, commit: str, entry: Entry) -> bool:
         record = read_record(self._root, entry.path)

@@ -1,5 +1,9 @@
 """`modelvet-hub run -- llama-completion -hf ...`, with a real llama.cpp."""
 
+from pathlib import Path
+
+import pytest
+
 from testkit import models
 
 GOOD = models.gguf(tensors={"token_embd.weight": (1024, 512)})
@@ -28,3 +32,18 @@ def test_it_gets_a_private_model_into_its_own_cache_and_hears_why_not_the_cut_on
     assert large_files() == []
     assert "Refused" not in run("org/m:Q4_K_M").stderr
     assert large_files() == [GOOD]
+
+
+@pytest.mark.parametrize("mode", [[], ["--offline"]], ids=["online", "offline"])
+def test_it_does_not_load_a_cached_file_that_the_gate_refuses(prefix, hub, machine, mode):
+    hub.add("org/m", {"m-Q4_K_M.gguf": GOOD})
+    llama = [prefix / "bin/llama-completion", "-hf", "org/m", "-p", "a", "-n", "1", "-no-cnv"]
+    options = {"env": {"HOME": str(machine.home)}, "input": "", "errors": "replace"}
+
+    def opens_the_model():
+        return "snapshots/" in machine.cli("run", "--", *llama, *mode, **options).stderr
+
+    cached = Path(machine.cli("pull", "org/m", "--print-file").stdout.strip())
+    assert opens_the_model()
+    (machine.cwd / "modelvet.toml").write_text('denied-publishers = ["org"]')
+    assert not opens_the_model() and cached.read_bytes() == GOOD

@@ -25,6 +25,7 @@ _ENV_POSITION = 10  # among the arguments of subprocess.Popen
 def start() -> None:
     """Guard this process as its environment says, and see that its children are guarded too."""
     if inherited := os.environ.get(VARIABLE):
+        AfterImport("huggingface_hub.constants", lambda module: _leave_view(module, inherited))
         AfterImport("huggingface_hub", lambda _: _guard(inherited))
         cover_subprocesses(inherited)
 
@@ -55,6 +56,12 @@ def cover_subprocesses(inherited: str) -> None:
         subprocess.Popen.__init__ = import_module("functools").wraps(original)(__init__)
 
     AfterImport("subprocess", patch)
+
+
+def _leave_view(constants: Any, inherited: str) -> None:
+    """Use the real cache, since the guard checks each file in it and can say why it refuses one."""
+    behind_view = import_module("json").loads(inherited)["behind_view"]
+    constants.HF_HUB_CACHE = behind_view.get(constants.HF_HUB_CACHE, constants.HF_HUB_CACHE)
 
 
 def _guard(inherited: str) -> None:

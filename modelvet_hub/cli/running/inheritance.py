@@ -25,8 +25,14 @@ from modelvet_hub.policy.policy import Policy
 _MAX_INLINE_BYTES = 8 << 10
 
 
-def environment_for(policy: Policy, upstreams: dict[str, str] | None = None) -> dict[str, str]:
-    """Return the environment for a child. `upstreams` maps a private gate to the Hub behind it."""
+def environment_for(
+    policy: Policy, upstreams: dict[str, str] | None = None, view: tuple[Path, Path] | None = None
+) -> dict[str, str]:
+    """Return the environment for a child.
+
+    `upstreams` maps a private gate to the Hub behind it. `view` is the cache and the view of it
+    that native clients get. A guarded Python needs neither, and goes to what is behind them.
+    """
     policy = with_absolute_paths(policy)
     text = json.dumps(asdict(policy), default=str)
     inherited = json.dumps(
@@ -37,6 +43,7 @@ def environment_for(policy: Policy, upstreams: dict[str, str] | None = None) -> 
             **({"policy": text} if len(text) < _MAX_INLINE_BYTES else {"file": _spilled(text)}),
             "locked": policy.lockfile is not None,
             "upstreams": upstreams or {},
+            "behind_view": {str(view[1]): str(view[0])} if view else {},
         }
     )
     variables = child_environment({**os.environ, VARIABLE: inherited}, inherited)
