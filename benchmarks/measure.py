@@ -41,7 +41,7 @@ def compile_product() -> None:
 
 
 def cost(machine: Machine, command: Sequence[str]) -> Cost:
-    program = Path(sys.executable).with_name(command[0])
+    program = Path(sys.executable).parent / command[0]
     done = machine.python("-c", _STOPWATCH, program, *command[1:])
     if done.returncode:
         raise subprocess.SubprocessError(done.stderr)

@@ -11,6 +11,8 @@ from contextlib import closing
 from traceback import walk_stack
 from typing import Any, Literal, overload
 
+from huggingface_hub.errors import EntryNotFoundError
+
 from modelvet_hub.api.context import Folder, make_context
 from modelvet_hub.api.hf_compat.call_routing import commit_or_name
 from modelvet_hub.api.hf_compat.library_calls import dry_run_info, require_valid_call
@@ -26,6 +28,7 @@ from modelvet_hub.model.reports import Outcome
 from modelvet_hub.model.selection import Selection
 from modelvet_hub.model.wording import quoted
 from modelvet_hub.policy.loading import PolicyArgument
+from modelvet_hub.policy.policy import Policy
 from modelvet_hub.report.public import ModelRejectedError, Report
 from modelvet_hub.report.sentences import left_out_warnings, notices
 from modelvet_hub.store.cache import CacheStore
@@ -48,6 +51,7 @@ def safe_hf_hub_download(
     subfolder: str | None = None,
     policy: PolicyArgument = None,
     allow: Sequence[str] = (),
+    convert: bool = False,
     dry_run: bool = False,
     **arguments: Any,
 ) -> Any:
@@ -57,6 +61,9 @@ def safe_hf_hub_download(
     `force_download`, `local_files_only` and the rest). `allow` lists rules to waive on top of the
     policy in force, and `policy` replaces that policy with a `Policy` or a file.
 
+    With `convert`, a PyTorch checkpoint that holds only tensors is delivered as safetensors. It may
+    be asked for by either name, and the converted file's path is returned.
+
     A refusal raises `ModelRejectedError`. Other failures raise the library's exceptions.
     """
     typed = f"{subfolder}/{filename}" if subfolder else os.fspath(filename)
@@ -64,9 +71,11 @@ def safe_hf_hub_download(
     if fault := path_fault(path):
         raise UsageError(f"The file name {quoted(typed)} {fault}.")
     selection = Selection((path,), folders=False)
-    pulled = _download(repo_id, selection, PolicyFlags(policy, allow), dry_run, **arguments)
+    require_valid_call(repo_id, dry_run)
+    flags = PolicyFlags(policy, allow, convert=convert)
+    pulled = _download(repo_id, selection, flags, dry_run, **arguments)
     if dry_run:
-        return dry_run_info(pulled, pulled.verdict.evidence.files[path].file)
+        return dry_run_info(pulled, pulled.file_named(path) or path)
     return pulled.path
 
 
@@ -85,13 +94,14 @@ def safe_snapshot_download(
     quant: str | None = None,
     policy: PolicyArgument = None,
     allow: Sequence[str] = (),
+    convert: bool = False,
     dry_run: bool = False,
     **arguments: Any,
 ) -> Any:
     """Download a repo as `huggingface_hub.snapshot_download` does, but check every file first.
 
-    It takes the library's arguments, and `allow` and `policy` as `safe_hf_hub_download` does.
-    `minimal` takes one set of weights, and `quant` takes one GGUF model, such as "Q4_K_M".
+    It takes the library's arguments, and `allow`, `policy` and `convert` as `safe_hf_hub_download`
+    does. `minimal` takes one set of weights, and `quant` one GGUF model, such as "Q4_K_M".
 
     A pickle or Keras file that the policy refuses is left out if there are other weights. Unless
     it is a copy of them, that gives a `UserWarning`.
@@ -100,10 +110,24 @@ def safe_snapshot_download(
     if allow_patterns is not None and not include:
         exclude = ("*",)  # to the library, an empty list allows nothing
     selection = Selection((), include, exclude, quant, minimal=minimal, allow_empty=True)
-    pulled = _download(repo_id, selection, PolicyFlags(policy, allow), dry_run, **arguments)
+    require_valid_call(repo_id, dry_run)
+    flags = PolicyFlags(policy, allow, convert=convert)
+    pulled = _download(repo_id, selection, flags, dry_run, **arguments)
     if dry_run:
-        return [dry_run_info(pulled, each.file) for each in pulled.verdict.deliverable()]
+        return [dry_run_info(pulled, path) for path in pulled.delivered]
     return pulled.path
+
+
+def is_there_to_download(repo_id: str, filename: str, policy: Policy, **arguments: Any) -> bool:
+    """Tell whether asking for a file would give it or a refusal, without downloading it."""
+    selection = Selection((filename,), folders=False)
+    try:
+        _download(repo_id, selection, PolicyFlags(policy), True, **arguments)
+    except EntryNotFoundError:
+        return False
+    except ModelRejectedError:
+        pass  # the download will give the reason
+    return True
 
 
 def _download(
@@ -134,7 +158,6 @@ def _download(
     force_filename: object = None,
     local_dir_use_symlinks: object = None,
 ) -> Pulled:
-    require_valid_call(repo_id, dry_run)
     if max_workers is not None and max_workers < 1:
         raise UsageError("max_workers must be at least 1.")
     address = Address(repo_id, repo_type or "model", commit_or_name(revision), selection.quant)

@@ -13,6 +13,7 @@ from typing import Any
 from modelvet_hub.api.hf_compat.call_routing import Routing, library_settings
 from modelvet_hub.api.policy_flags import PolicyFlags, bound_lock, with_absolute_paths
 from modelvet_hub.model.address import Address
+from modelvet_hub.model.converted_names import loader_names
 from modelvet_hub.model.observer import Observer, logger
 from modelvet_hub.policy.loading import PolicyArgument
 from modelvet_hub.policy.policy import Policy, uses_signatures
@@ -24,21 +25,23 @@ _routing: Routing | None = None
 
 
 def guard(
-    policy: PolicyArgument = None, *, allow: Sequence[str] = ()
+    policy: PolicyArgument = None, *, allow: Sequence[str] = (), convert: bool = False
 ) -> AbstractContextManager[None]:
     """Send every `hf_hub_download` and `snapshot_download` in this process through the gate.
 
     Called bare, it stays on. In a `with` statement, it ends with the block. While several guards
     are on, the newest one's policy holds, in every thread. `allow` lists rules to waive on top of
     the policy: the one given, or else that of the guard already on, or else the one in force.
+    With `convert`, loaders get PyTorch checkpoints that hold only tensors as safetensors.
     """
     with _lock:
         older = _active[-1].downloads if _active else None
-    if older and allow and policy is None:
-        downloads = replace(older, policy=PolicyFlags(older.policy, allow).settle(Observer()))
+    flags = PolicyFlags(policy, allow, convert=convert)
+    if older and (allow or convert) and policy is None:
+        downloads = replace(older, policy=replace(flags, policy=older.policy).settle(Observer()))
     else:
         on_refusal = older.on_refusal if older else None
-        downloads = GatedDownloads(PolicyFlags(policy, allow).settle(Observer()), on_refusal)
+        downloads = GatedDownloads(flags.settle(Observer()), on_refusal)
     added = Guard(downloads)
     added.__enter__()
     return added
@@ -81,6 +84,24 @@ class GatedDownloads:
                     return False
                 raise
         return True
+
+    def converts(self, **_: Any) -> bool:
+        return self.policy.convert
+
+    def stored_copy(self, **arguments: Any) -> str | None:
+        try:
+            path: str = self._call("safe_hf_hub_download", {**arguments, "local_files_only": True})
+            if uses_signatures(self.policy):  # as in `is_intact`
+                path = self._call("safe_hf_hub_download", arguments)
+        except OSError:  # a refusal too, which the download that follows will raise again
+            return None
+        return path
+
+    def exists(self, **arguments: Any) -> bool:
+        return bool(self._call("is_there_to_download", arguments))
+
+    def converted_names(self, *, paths: list[str], **_: Any) -> list[str]:
+        return list(loader_names(paths).values())
 
     def locked_commit(self, **arguments: Any) -> str | None:
         if (lock := bound_lock(self.policy)) is None:

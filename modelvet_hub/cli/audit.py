@@ -32,6 +32,7 @@ def audit(
     lockfile: options.Lockfile = None,
     token: options.Token = None,
     quiet: options.Quiet = False,
+    convert: options.Convert = False,
     policy: options.PolicyFile = None,
     allow: options.Allow = None,
     strict: options.Strict = False,
@@ -54,7 +55,14 @@ def audit(
     if shard is not None:
         targets = repo_list.shard(targets, shard)
     flags = PolicyFlags(
-        policy, allow or (), strict, trusted_keys, require_signature, locked, lockfile
+        policy,
+        allow or (),
+        strict,
+        trusted_keys,
+        require_signature,
+        locked,
+        lockfile,
+        convert=convert,
     )
     with terminal.TerminalObserver(quiet) as observer:
         if not targets:

@@ -38,6 +38,7 @@ def run(
     module: Annotated[bool, Option("-m", help="Run a module, as `python -m` does.")] = False,
     locked: options.Locked = False,
     lockfile: options.Lockfile = None,
+    convert: options.Convert = False,
     policy: options.PolicyFile = None,
     allow: options.Allow = None,
     strict: options.Strict = False,
@@ -55,7 +56,14 @@ def run(
     if is_python:
         script.heed_the_environment()
     in_force = PolicyFlags(
-        policy, allow or (), strict, trusted_keys, require_signature, locked, lockfile
+        policy,
+        allow or (),
+        strict,
+        trusted_keys,
+        require_signature,
+        locked,
+        lockfile,
+        convert=convert,
     ).settle(Observer())
     if is_python:
         raise Handover(script.prepare(command, module, in_force))

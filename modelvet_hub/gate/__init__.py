@@ -7,6 +7,7 @@
 | inspect  | the plan, the origin's readers | what the checks saw in each file                   |
 | decide   | all that `Evidence`, a policy  | the `Verdict`                                      |
 | transfer | an accepted verdict, a `Store` | staged files that are the inspected ones           |
+| convert  | staged checkpoints, if asked   | safetensors files, to be published in their place  |
 | publish  | the staged files               | their paths, by flush and atomic rename            |
 
 `vet` runs the steps up to the verdict, which is all that `audit`, `lock`, `scan` and a dry run
@@ -24,6 +25,8 @@ from modelvet_hub.formats.budget import OverBudget
 from modelvet_hub.gate.approvals import with_server_approvals
 from modelvet_hub.gate.attest import attest
 from modelvet_hub.gate.context import Context, Request
+from modelvet_hub.gate.convertible import shards_to_read
+from modelvet_hub.gate.converting import converting
 from modelvet_hub.gate.decide import Verdict, decide
 from modelvet_hub.gate.download import Download, Watcher
 from modelvet_hub.gate.evidence import Evidence
@@ -79,6 +82,8 @@ def deliver(
     if verdict.report.outcome is not Outcome.ACCEPTED:
         return verdict
     context = context.with_policy(verdict.policy)
+    if any(file.converted for file in verdict.report.files):
+        watcher = None  # a pickle's bytes go no further than staging
     downloads: list[Download] = []
     staged: set[str] = set()
     try:
@@ -95,6 +100,9 @@ def deliver(
                 downloads = _still_wanted(verdict, downloads)
                 if verdict.report.outcome is not Outcome.ACCEPTED:
                     return verdict
+            verdict = stack.enter_context(converting(context, verdict, store, downloads))
+            if verdict.report.outcome is not Outcome.ACCEPTED:
+                return verdict
             return publish(context, verdict, store, downloads)
     except FileFailed as failed:
         return decide(verdict.evidence.blaming(failed.paths, failed.error), context.policy)
@@ -157,7 +165,8 @@ def _select_and_inspect(
         taken = {path: entry for path, entry in plan.taken.items() if path in known.files}
         optional = {path: reason for path, reason in plan.optional.items() if path in taken}
         plan = replace(plan, taken=taken, optional=optional)
-    listing, siblings = read_siblings(inspector, origin, known.listing, plan.taken)
+    indexed = shards_to_read(replace(known, plan=plan))
+    listing, siblings = read_siblings(inspector, origin, known.listing, plan.taken, indexed)
     unselected = [each for path, each in inspector.files.items() if path not in plan.taken]
     return replace(
         known,

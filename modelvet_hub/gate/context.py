@@ -19,6 +19,7 @@ from modelvet_hub.origins.origin import Origin
 from modelvet_hub.origins.stored import StoredOrigin
 from modelvet_hub.policy.policy import Policy
 from modelvet_hub.store.cache import CacheStore, cache_root
+from modelvet_hub.store.conversions import ConvertingCache, ConvertingLocalDir
 from modelvet_hub.store.local_dir import LocalDirStore
 from modelvet_hub.store.store import Store
 from modelvet_hub.trust.lockfile import Lock
@@ -55,6 +56,9 @@ class Context:
     def store(self, address: Address, local_dir: Path | None = None) -> Store:
         """Return the place for a repo's files: its folder in the cache, or else `local_dir`."""
         source = f"{self.client.public_endpoint}/{address.name}"
+        if self.policy.convert:
+            converting = ConvertingCache(self.cache_root, address, source)
+            return ConvertingLocalDir(local_dir, converting, source) if local_dir else converting
         cache = CacheStore(self.cache_root, address, source)
         return cache if local_dir is None else LocalDirStore(local_dir, cache, source)
 

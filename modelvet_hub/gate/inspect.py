@@ -16,6 +16,7 @@ from modelvet_hub.formats.roles import Roles
 from modelvet_hub.formats.routing import NameHints, inspect_as
 from modelvet_hub.formats.table import gives_roles
 from modelvet_hub.gate.context import Context
+from modelvet_hub.gate.convertible import Replaying, inspection_of_source, with_conversion_facts
 from modelvet_hub.gate.evidence import Evidence, Examined
 from modelvet_hub.gate.reader import Reader, Span
 from modelvet_hub.model.digests import confirmed_sha256
@@ -170,7 +171,7 @@ class Inspector:
                 file = self.origin.open(self._listing, entry)
                 # A copy on disk is never judged by what the Hub sent for another name.
                 key = hints, file.copy is None
-                if (twin := done.get(key)) and twin.inspection:
+                if (twin := done.get(key)) and twin.inspection and not twin.file.conversion:
                     self.budget.spend(_STEPS_PER_REFERENCE * len(twin.inspection.references))
                     return replace(twin, file=file, bytes_read=file.bytes_read)
                 examined = self._examine(file, hints, spans)
@@ -184,6 +185,8 @@ class Inspector:
         return examined
 
     def _examine(self, file: OpenFile, hints: NameHints, spans: list[Span]) -> Examined:
+        if file.conversion:
+            return Examined(file, inspection_of_source(file.conversion), file.sha256)
         examined = self._recall(file, hints) or self._read(file, hints, spans)
         assert examined.inspection
         policy = self._context.policy
@@ -213,7 +216,8 @@ class Inspector:
             if len(reader.head) == entry.size and (digests := reader.digests()):
                 confirmed_sha256(entry, digests)  # wrong bytes are not worth checking
                 content = reader.head
-            inspection = inspect_as(hints, reader, profile)
+            source = Replaying(reader)
+            inspection = with_conversion_facts(inspect_as(hints, source, profile), source, profile)
         # Only a file that was read whole can be tied to its digest. For any other, one wrong
         # reply would be remembered for good.
         if digests := reader.digests():

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from modelvet_hub.gate.context import Context
+from modelvet_hub.gate.converting import delivered_to
 from modelvet_hub.gate.decide import Verdict
 from modelvet_hub.gate.download import Download
 from modelvet_hub.gate.inspect import inspection_cache
@@ -24,6 +25,9 @@ def publish(
     listing, report = verdict.evidence.listing, verdict.report
     if not verdict.evidence.is_read_from(store):
         store.publish(_delivery(verdict, downloads), context.observer)
+    elif any(file.converted for file in report.files):  # the rest is already where it belongs
+        conversions = replace(_delivery(verdict, ()), files=(), as_snapshot=False)
+        store.publish(conversions, context.observer)
     inspections = inspection_cache(context, store.private)
     for examined in verdict.deliverable():
         if examined.to_cache:
@@ -38,7 +42,7 @@ def publish(
             for f in report.files
         ],
         hashed=all(examined.file.entry.etag for examined in verdict.deliverable()),
-        path=str(store.folder(listing.commit)),
+        path=str(delivered_to(store, report)),
     )
     return replace(verdict, report=report)
 
@@ -64,4 +68,5 @@ def _delivery(verdict: Verdict, downloads: Sequence[Download]) -> Delivery:
         left_out=skipped - not_minimal,
         not_minimal=not_minimal,
         as_snapshot=not evidence.selection.names_only,
+        conversions=[done for each in verdict.deliverable() if (done := each.file.conversion)],
     )

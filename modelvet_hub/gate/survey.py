@@ -8,7 +8,7 @@ judged. What they name is kept with the listing, and so is read once for each co
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence, Set
 from dataclasses import replace
 from pathlib import PurePosixPath
 
@@ -70,13 +70,17 @@ def survey_roles(
 
 
 def read_siblings(
-    inspector: Inspector, origin: Origin, listing: Listing, taken: Collection[str]
+    inspector: Inspector, origin: Origin, listing: Listing, taken: Collection[str], also: Set[str]
 ) -> tuple[Listing, dict[str, Examined]]:
-    """Inspect the shards that were not selected of each split model that has one selected."""
-    if not (shards := siblings_of(taken, taken)):
+    """Inspect the shards that were not selected of each split model that has one selected.
+
+    `also` are further unselected files to inspect with them.
+    """
+    shards = siblings_of(taken, taken)
+    if not (shards or also):
         return listing, {}
     others = listing.paths | origin.unlisted_paths(listing) if listing.partial else listing.paths
-    paths = sorted(siblings_of(shards, others) - shards)
+    paths = sorted(also | (siblings_of(shards, others) - shards))
     if listing.partial:
         listing = origin.extended(listing, paths)
     return listing, inspector.inspect_siblings(_readable(origin, listing, paths))

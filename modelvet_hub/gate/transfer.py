@@ -164,7 +164,8 @@ def _not_in_place(store: Store, commit: str, files: Sequence[Examined]) -> list[
     return [
         examined
         for examined in files
-        if not ((file := examined.file).copy and store.is_in_place(commit, file.entry, file.copy))
+        if not examined.file.conversion
+        and not ((file := examined.file).copy and store.is_in_place(commit, file.entry, file.copy))
     ]
 
 

@@ -34,9 +34,10 @@ def usual_name(path: str) -> str | None:
     return f"{other[1]}{_SUFFIX}{other[2]}" if other else None
 
 
-def is_safetensors_name(path: str) -> bool:
-    """Tell whether a conversion could have this path."""
-    return _SUFFIX in path
+def likely_source(name: str) -> str | None:
+    """Return the checkpoint that a loader would try next, if a repo lacks this safetensors file."""
+    path = re.sub(r"(?<![^/])(?=model[^/]*\Z)", "pytorch_", name).replace(_SUFFIX, ".bin")
+    return path if _LOADED.fullmatch(path) and usual_name(path) == name else None
 
 
 def converted_name(path: str, paths: Collection[str]) -> str:
@@ -61,7 +62,7 @@ def loader_names(paths: Collection[str]) -> dict[str, str]:
 
 @lru_cache(maxsize=4)
 def _usual_names(paths: frozenset[str]) -> dict[str, str]:
-    taken = {_model_of(path) for path in paths if is_safetensors_name(path)}
+    taken = {_model_of(path) for path in paths if _SUFFIX in path}
     taken.update(
         path.partition(f"{_SUFFIX}/")[0].lower() for path in paths if f"{_SUFFIX}/" in path
     )

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from modelvet_hub.model.conversion import Converted
 from modelvet_hub.model.findings import Finding
 
 WEIGHT_FORMATS = ("gguf", "safetensors")
@@ -38,6 +39,7 @@ class FileReport:
     listed_digest: bool = False  # the Hub, or a record of its download, gives it a digest
     downloaded: int | None = None  # bytes that a pull fetched; 0 if another file has the same ones
     convertible: bool = False  # it is refused, and --convert would deliver it as safetensors
+    converted: Converted | None = None  # the safetensors file that is delivered in its place
 
 
 @dataclass

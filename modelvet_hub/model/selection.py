@@ -11,9 +11,8 @@ from fnmatch import fnmatchcase
 
 from modelvet_hub.model.address import Address
 from modelvet_hub.model.converted_names import (
-    is_safetensors_name,
+    likely_source,
     loader_names,
-    usual_name,
     usual_names,
 )
 from modelvet_hub.model.errors import Denial, HubDenied
@@ -62,9 +61,10 @@ class Selection:
     @property
     def only_paths(self) -> tuple[str, ...]:
         """The paths that are all there is to know about, or nothing if a listing is needed."""
-        if self.convert and any(usual_name(n) or is_safetensors_name(n) for n in self.names):
-            return ()  # the other files decide what is converted, and under which name
-        return self.names if self.names_only and not any(map(path_fault, self.names)) else ()
+        if not self.names_only or any(map(path_fault, self.names)):
+            return ()
+        sources = filter(None, map(likely_source, self.names)) if self.convert else ()
+        return (*self.names, *sources)
 
     def spells_out(self, path: str) -> bool:
         """Whether the file was asked for by its own name."""

@@ -67,7 +67,8 @@ class HubOrigin(Origin):
         self._lister.remember(listing)
 
     def has_copy(self, listing: Listing, entry: Entry) -> bool:
-        return bool(self._store and self._store.find(str(listing.commit), entry))
+        store, commit = self._store, str(listing.commit)
+        return bool(store and (store.find(commit, entry) or store.conversion_of(listing, entry)))
 
     def open(self, listing: Listing, entry: Entry) -> OpenFile:
         commit, store = listing.commit, self._store
@@ -77,6 +78,8 @@ class HubOrigin(Origin):
             filed = store.filed_etag(commit, entry.path) if store else None
             remote = None if filed else self._remote(commit, entry)
             entry = replace(entry, etag=remote.ask_etag() if remote else filed)
+        if store and (done := store.conversion_of(listing, entry)):
+            return OpenFile(entry, sha256=done.source_sha256, conversion=done)
         if store and (found := store.find(commit, entry)):
             return OpenFile(entry, found[0], sha256=found[1].sha256)
         remote = remote or self._remote(commit, entry)

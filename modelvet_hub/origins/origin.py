@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Protocol
 
 from modelvet_hub.model.address import Address
+from modelvet_hub.model.conversion import Conversion
 from modelvet_hub.model.digests import confirmed_sha256, digests_of
 from modelvet_hub.model.errors import CouldNotCheck
 from modelvet_hub.model.listing import Entry, Listing
@@ -52,6 +53,7 @@ class OpenFile:
     remote: Ranges | None = None
     sha256: str | None = None  # set if knowing it cost nothing more
     bytes_read: int = 0  # to open it
+    conversion: Conversion | None = None  # takes the file's place, so that it need not be read
 
     def stream(self, start: int, end: int) -> Generator[bytes, None, None]:
         """Read the bytes from `start` up to `end`."""

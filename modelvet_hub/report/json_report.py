@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import asdict
 from typing import Any
 
 from modelvet_hub.model.findings import Finding
@@ -59,6 +60,7 @@ def _file(repo: RepoReport, file: FileReport) -> dict[str, Any]:
         "summary": dict(file.summary),
         "signed": file.signed,
         "left_out": file.left_out,
+        "converted": file.converted and asdict(file.converted),
         "findings": [_finding(repo, file, finding) for finding in file.findings],
     }
 

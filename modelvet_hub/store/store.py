@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import huggingface_hub
 
+from modelvet_hub.model.conversion import Conversion
 from modelvet_hub.model.digests import Digests
 from modelvet_hub.model.listing import Entry, Listing
 from modelvet_hub.model.observer import Observer
@@ -47,6 +48,7 @@ class Delivery:
     left_out: Collection[str] = ()  # selected files that the gate does not deliver
     not_minimal: Collection[str] = ()  # selected files that only `minimal` kept from delivery
     as_snapshot: bool = False  # more was asked for than files by name
+    conversions: Sequence[Conversion] = ()  # each is delivered in place of one of `files`
 
     @property
     def commit(self) -> str:
@@ -111,6 +113,10 @@ class Store(ABC):
     @abstractmethod
     def _remove_if_unused(self) -> None:
         """Leave no empty folders behind where nothing was ever delivered."""
+
+    def conversion_of(self, listing: Listing, entry: Entry) -> Conversion | None:
+        """Find what an entry was converted to earlier, if this store takes conversions."""
+        return None
 
     def recover(self, observer: Observer) -> None:  # noqa: B027 - the cache never needs to
         """Finish a delivery that a killed run left half done. Call it before reading the store."""

@@ -1,6 +1,6 @@
 import pytest
 
-from modelvet_hub.model.converted_names import converted_name, loader_names
+from modelvet_hub.model.converted_names import converted_name, likely_source, loader_names
 from modelvet_hub.model.selection import Selection
 
 LOADED = {
@@ -21,6 +21,8 @@ LOADED = {
 
 def test_the_names_that_loaders_look_for():
     assert loader_names([*LOADED, "config.json", "head.pt"]) == LOADED
+    assert list(map(likely_source, LOADED.values())) == list(LOADED)
+    assert likely_source("pytorch_model.bin") is likely_source("head.safetensors") is None
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import os
+import re
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial, wraps
@@ -18,6 +19,7 @@ from .hooks import Hook, HookError, find_hooks
 from .on_import import AfterImport
 
 _FRAMES_TO_CALLER = 10
+_MAY_BE_CONVERTED = re.compile(r"\.(safetensors|bin|pt|pth|ckpt)\b")
 
 
 class Downloads(Protocol):
@@ -34,6 +36,18 @@ class Downloads(Protocol):
 
     def locked_commit(self, **arguments: Any) -> str | None:
         """Return the commit that a lock file gives for a repo's revision, if it gives one."""
+
+    def converts(self) -> bool:
+        """Tell whether checkpoints are converted. The methods below are called only if so."""
+
+    def stored_copy(self, **arguments: Any) -> str | None:
+        """Return the path that `file` would, if that takes no download and nothing refuses it."""
+
+    def exists(self, **arguments: Any) -> bool:
+        """Tell whether `file` knows this name, which may be that of a conversion."""
+
+    def converted_names(self, *, paths: list[str]) -> list[str]:
+        """List the safetensors names that conversion adds to a repo with these files."""
 
 
 @dataclass
@@ -55,13 +69,18 @@ class Routing:
         hooks = find_hooks()
         self._installed: list[Hook] = []
         self._removed = False
-        self._diffusers = AfterImport("diffusers.pipelines.pipeline_utils", self._guard_pipelines)
+        self._waiting = (
+            AfterImport("diffusers.pipelines.pipeline_utils", self._guard_pipelines),
+            AfterImport("transformers.safetensors_conversion", self._block_conversion_service),
+        )
         for hook, replacement in (
             (hooks.to_cache, self._file),
             (hooks.to_local_dir, self._file),
             (hooks.snapshot, self._snapshot),
             (hooks.cache_lookup, self._cache_lookup),
             (hooks.resolve_revision, self._resolve_revision),
+            (hooks.file_exists, self._file_exists),
+            (hooks.model_info, self._model_info),
         ):
             if hook is not None:
                 hook.install(partial(replacement, hook.original))
@@ -70,7 +89,8 @@ class Routing:
     def remove(self) -> None:
         """Leave the libraries as they were."""
         self._removed = True
-        self._diffusers.cancel()
+        for waiting in self._waiting:
+            waiting.cancel()
         for hook in self._installed:
             hook.remove()
 
@@ -84,13 +104,17 @@ class Routing:
             pipeline.checked = True
             if not pipeline.force_download:
                 arguments.pop("force_download", None)
-        if _caller_lists_chat_templates():
+        # Judging the whole snapshot would refuse a tokenizer over weights that it never loads.
+        if _is_called_from("transformers.utils.hub.list_repo_templates"):
             arguments["allow_patterns"] = "additional_chat_templates/"
         return self.downloads.snapshot(repo_id=repo_id, **arguments)
 
     def _cache_lookup(self, original: Any, *args: Any, **kwargs: Any) -> Any:
         arguments = self._at_locked_commit(original, args, kwargs)
         found = original(**arguments)
+        if _MAY_BE_CONVERTED.search(str(arguments["filename"])) and self.downloads.converts():
+            # The library sees no conversion, and may have noted that the repo lacks its name.
+            return self.downloads.stored_copy(**arguments)
         if not isinstance(found, str):
             return found
         # Check the commit that was found, whatever the ref says by now.
@@ -102,6 +126,30 @@ class Routing:
     def _resolve_revision(self, original: Any, *args: Any, **kwargs: Any) -> Any:
         return original(**self._at_locked_commit(original, args, kwargs))
 
+    def _file_exists(self, original: Any, *args: Any, **kwargs: Any) -> Any:
+        if original(*args, **kwargs):
+            return True
+        arguments = dict(inspect.signature(original).bind(*args, **kwargs).arguments)
+        api = arguments.pop("self")
+        if arguments.get("token") is None:
+            arguments["token"] = api.token
+        if ".safetensors" not in arguments["filename"] or not self.downloads.converts():
+            return False
+        try:
+            return self.downloads.exists(**arguments, endpoint=api.endpoint)
+        except Exception as error:
+            if type(error).__name__ not in ("RepositoryNotFoundError", "RevisionNotFoundError"):
+                raise
+            return False
+
+    def _model_info(self, original: Any, *args: Any, **kwargs: Any) -> Any:
+        """Show diffusers the converted names. It asks for no file that this listing lacks."""
+        info = original(*args, **kwargs)
+        if info.siblings and _is_called_from("diffusers.") and self.downloads.converts():
+            names = self.downloads.converted_names(paths=[s.rfilename for s in info.siblings])
+            info.siblings += [type(info.siblings[0])(rfilename=name) for name in names]
+        return info
+
     def _at_locked_commit(self, function: Any, args: Any, kwargs: Any) -> dict[str, Any]:
         """Name a call's arguments. Under a lock, a branch stands for its locked commit."""
         arguments = dict(inspect.signature(function).bind(*args, **kwargs).arguments)
@@ -110,6 +158,20 @@ class Routing:
         if commit := self.downloads.locked_commit(**asked):
             arguments["revision"] = commit
         return arguments
+
+    def _block_conversion_service(self, module: ModuleType) -> None:
+        """Keep transformers from sending the user's token to its service for converting pickles."""
+
+        def refuse(*_: Any, **__: Any) -> None:
+            raise OSError(
+                "modelvet-hub does not let transformers send your token to its conversion "
+                "service. To convert on this machine, use guard(convert=True) or `run --convert`."
+            )
+
+        if not self._removed and hasattr(module, "spawn_conversion"):
+            hook = Hook(module, "spawn_conversion", module.spawn_conversion)
+            hook.install(refuse)
+            self._installed.append(hook)
 
     def _guard_pipelines(self, module: ModuleType) -> None:
         """Make diffusers call `snapshot_download` also for a pipeline that is already cached.
@@ -165,13 +227,9 @@ def library_settings() -> dict[str, Any]:
     }
 
 
-def _caller_lists_chat_templates() -> bool:
-    """Tell whether transformers is asking for a snapshot only to list a tokenizer's templates.
-
-    Judging the whole snapshot would then refuse a tokenizer over weights that it never loads.
-    """
+def _is_called_from(prefix: str) -> bool:
+    """Tell whether a function whose dotted name starts this way is among the latest callers."""
     return any(
-        (frame.f_globals.get("__name__"), frame.f_code.co_name)
-        == ("transformers.utils.hub", "list_repo_templates")
+        f"{frame.f_globals.get('__name__')}.{frame.f_code.co_name}".startswith(prefix)
         for frame, _ in islice(walk_stack(inspect.currentframe()), _FRAMES_TO_CALLER)
     )

@@ -60,6 +60,8 @@ class Hooks:
     snapshot: Hook
     cache_lookup: Hook  # transformers reads a warm cache through this, with no download call
     resolve_revision: Hook | None  # from 1.26 on, loaders pin a branch's commit through this
+    file_exists: Hook  # PEFT asks this before it picks a format
+    model_info: Hook  # diffusers picks the files of a pipeline from this listing
 
 
 def find_hooks() -> Hooks:
@@ -74,8 +76,12 @@ def find_hooks() -> Hooks:
         if unknown := set(inspect.signature(hook.original).parameters) - ARGUMENTS:
             raise HookError(f"{hook.original.__name__} has new arguments {sorted(unknown)}")
     api = _module_function("hf_api", "HfApi").original
-    resolve = getattr(api, "resolve_revision", None)
-    return Hooks(*required, resolve and _decorated_body(Hook(api, "resolve_revision", resolve)))
+
+    def method(name: str) -> Hook:
+        return _decorated_body(Hook(api, name, getattr(api, name, None)))  # type: ignore[arg-type]
+
+    resolve = method("resolve_revision") if hasattr(api, "resolve_revision") else None
+    return Hooks(*required, resolve, method("file_exists"), method("model_info"))
 
 
 def _module_function(module_name: str, name: str) -> Hook:

@@ -9,7 +9,6 @@ from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
 
 from modelvet_hub.api.pulling import Pulled
 from modelvet_hub.model.errors import UsageError
-from modelvet_hub.origins.origin import OpenFile
 
 
 def require_valid_call(repo_id: str, dry_run: bool) -> None:
@@ -19,14 +18,15 @@ def require_valid_call(repo_id: str, dry_run: bool) -> None:
         raise UsageError("dry_run needs huggingface_hub 1.0 or newer. Use audit() instead.")
 
 
-def dry_run_info(pulled: Pulled, file: OpenFile) -> Any:
+def dry_run_info(pulled: Pulled, path: str) -> Any:
     """Describe one file as the library's own dry run does."""
-    commit = pulled.report.commit
+    file = pulled.verdict.evidence.files[path].file
+    is_cached = bool(file.copy or file.conversion)
     return file_download.DryRunFileInfo(
-        commit_hash=commit or "",
+        commit_hash=pulled.report.commit or "",
         file_size=file.entry.size,
         filename=file.entry.path,
-        local_path=str(pulled.store.folder(commit) / file.entry.path),
-        is_cached=file.copy is not None,
-        will_download=file.copy is None,
+        local_path=str(pulled.folder / pulled.delivered[path]),
+        is_cached=is_cached,
+        will_download=not is_cached,
     )

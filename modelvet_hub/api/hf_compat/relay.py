@@ -43,6 +43,18 @@ class RelayedDownloads:
     def is_intact(self, **arguments: Any) -> bool:
         return self._call("is_intact", arguments) is True
 
+    def converts(self, **arguments: Any) -> Any:
+        return self._call("converts", arguments)
+
+    def stored_copy(self, **arguments: Any) -> Any:
+        return self._call("stored_copy", arguments)
+
+    def exists(self, **arguments: Any) -> Any:
+        return self._call("exists", arguments)
+
+    def converted_names(self, **arguments: Any) -> Any:
+        return self._call("converted_names", arguments)
+
     def locked_commit(self, **arguments: Any) -> str | None:
         return self._call("locked_commit", arguments) if self._locked else None
 

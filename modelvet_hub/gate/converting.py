@@ -1,0 +1,166 @@
+"""The convert step: writing confirmed checkpoints as safetensors, between confirm and publish.
+
+The results are written in staging. The store then publishes them in place of their sources, which
+are deleted with the rest of staging.
+"""
+
+from __future__ import annotations
+
+import errno
+import hashlib
+import shutil
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from itertools import chain
+from pathlib import Path
+
+from modelvet_core import DEFAULT, STRICT, Profile
+from modelvet_hub.formats.inspection import Inspection
+from modelvet_hub.gate.context import Context
+from modelvet_hub.gate.decide import Verdict, decide
+from modelvet_hub.gate.download import Download
+from modelvet_hub.gate.evidence import Examined
+from modelvet_hub.gate.reader import Reader
+from modelvet_hub.model.conversion import Conversion
+from modelvet_hub.model.errors import CouldNotCheck
+from modelvet_hub.model.findings import Finding
+from modelvet_hub.model.listing import Entry
+from modelvet_hub.model.reports import Outcome, RepoReport
+from modelvet_hub.model.wording import counted, human_size
+from modelvet_hub.store.conversions import ConvertingStore
+from modelvet_hub.store.disk import read_range
+from modelvet_hub.store.staging import own_folder
+from modelvet_hub.store.store import Store
+from modelvet_hub.system.workers import check_cancelled, for_each
+
+_FILES_AT_ONCE = 2
+
+
+@contextmanager
+def converting(
+    context: Context, verdict: Verdict, store: Store, downloads: Sequence[Download]
+) -> Iterator[Verdict]:
+    """Convert what the verdict says to, and yield it with the results. It may now be a refusal."""
+    planned = {file.path: file.converted for file in verdict.report.files if file.converted}
+    if not planned:
+        yield verdict
+        return
+    assert isinstance(store, ConvertingStore)  # any other would publish the pickles
+    if verdict.evidence.listing.commit is None:
+        raise CouldNotCheck("The folder does not say which commit it holds. Pull it while online.")
+    files = dict(verdict.evidence.files)
+    todo = [path for path in planned if not _is_in_place(store, files[path])]
+    if not todo:
+        yield verdict
+        return
+    confirmed = {path: download for download in downloads for path in download.paths}
+    profile = STRICT if context.policy.profile == "strict" else DEFAULT
+    folder = own_folder(store.staging, "converting")
+
+    def convert(numbered: tuple[int, str]) -> None:
+        number, path = numbered
+        examined, target = files[path], folder / str(number)
+        if download := confirmed.get(path):
+            assert download.digests
+            source, sha256 = download.staged.path, download.digests.sha256
+            files[path] = _converted(examined, source, sha256, planned[path].path, target, profile)
+        elif done := examined.file.conversion:  # a local folder takes it from the cache
+            shutil.copyfile(done.file, target)
+            files[path] = _with_conversion(examined, replace(done, file=target))
+        else:
+            assert examined.file.copy
+            source, sha256 = examined.file.copy, examined.file.sha256 or examined.file.hash()
+            files[path] = _converted(examined, source, sha256, planned[path].path, target, profile)
+
+    with store.receiving():
+        _require_space(store, sum(planned[path].size or 0 for path in todo))
+        if count := sum(not files[path].file.conversion for path in todo):
+            context.observer.hint(f"Converting {counted(count, 'file')} to safetensors.")
+        try:
+            folder.mkdir()
+            for_each(convert, list(enumerate(todo)), _FILES_AT_ONCE)
+            verdict = decide(replace(verdict.evidence, files=files), context.policy)
+            if verdict.report.outcome is not Outcome.ACCEPTED:
+                _discard(confirmed, planned)
+            yield verdict
+            _discard(confirmed, planned)
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def delivered_to(store: Store, report: RepoReport) -> Path:
+    """Return the folder that holds a report's files once they are published."""
+    if isinstance(store, ConvertingStore) and any(file.converted for file in report.files):
+        return store.converted_folder(str(report.commit))
+    return store.folder(report.commit)
+
+
+def _is_in_place(store: ConvertingStore, examined: Examined) -> bool:
+    done = examined.file.conversion
+    return done is not None and done.file == store.place_of(done.result)
+
+
+def _discard(confirmed: dict[str, Download], paths: Iterable[str]) -> None:
+    """Delete the sources, which would otherwise be kept in staging for a later run to resume."""
+    for path in confirmed.keys() & paths:
+        confirmed[path].staged.discard()
+
+
+def _converted(
+    examined: Examined, source: Path, sha256: str, name: str, target: Path, profile: Profile
+) -> Examined:
+    """Write one file's conversion to `target`. If it turns out to have none, refuse the file."""
+    from modelvet_hub.convert.checkpoint import read_checkpoint
+    from modelvet_hub.convert.index import converted_index
+    from modelvet_hub.convert.values import Unconvertible
+    from modelvet_hub.convert.writer import data_of, header_of, require_valid
+
+    entry, seen = examined.file.entry, examined.inspection
+    assert seen
+    pieces: Iterable[bytes | bytearray]
+    try:
+        if shards := seen.facts.get("index", {}):
+            pieces = [converted_index(source.read_bytes(), entry.path, sha256)]
+        else:
+            checkpoint = read_checkpoint(Reader(entry, partial(read_range, source), [], cheap=True))
+            header = header_of(checkpoint, entry.path, sha256)
+            require_valid(header, sum(t.size for t in checkpoint.tensors.values()), profile)
+            pieces = chain([header], data_of(checkpoint, source, target.parent))
+        result = _write(pieces, name, target)
+    except Unconvertible as reason:
+        finding = Finding("convert.failed", f"It cannot be converted, because it {reason}.")
+        return replace(examined, inspection=Inspection(seen.format, (finding,)), sha256=sha256)
+    listed = Entry(entry.path, entry.size, entry.etag or sha256, entry.lfs)
+    return _with_conversion(examined, Conversion(listed, sha256, result, target, shards))
+
+
+def _write(pieces: Iterable[bytes | bytearray], name: str, target: Path) -> Entry:
+    """Write a file, while another thread hashes it. Each takes about as long as the other."""
+    digest = hashlib.sha256()
+    with target.open("xb") as file, ThreadPoolExecutor(1) as hasher:
+        hashing = hasher.submit(digest.update, b"")
+        for piece in pieces:
+            check_cancelled()
+            earlier, hashing = hashing, hasher.submit(digest.update, piece)
+            file.write(piece)
+            earlier.result()
+        hashing.result()
+        return Entry(name, file.tell(), digest.hexdigest(), lfs=True)
+
+
+def _with_conversion(examined: Examined, conversion: Conversion) -> Examined:
+    file = replace(examined.file, conversion=conversion)
+    return replace(examined, file=file, sha256=conversion.source_sha256)
+
+
+def _require_space(store: Store, needed: int) -> None:
+    usage = shutil.disk_usage(store.staging)
+    if usage.total and needed > usage.free:  # some network filesystems report only zeros
+        raise OSError(
+            errno.ENOSPC,
+            f"There is not enough disk space: the conversion needs {human_size(needed)} beside the "
+            f"download, and {human_size(usage.free)} is free at {store.staging}.",
+        )
