@@ -16,7 +16,13 @@ from modelvet_hub.formats.table import CODE_FORMATS
 from modelvet_hub.gate import policy_findings
 from modelvet_hub.gate.evidence import Evidence, Examined
 from modelvet_hub.gate.file_reports import error_of, inspected_report, unread_report
-from modelvet_hub.model.errors import CouldNotCheck, Incomplete, RefusedByServer, WrongBytes, describe
+from modelvet_hub.model.errors import (
+    CouldNotCheck,
+    Incomplete,
+    RefusedByServer,
+    WrongBytes,
+    describe,
+)
 from modelvet_hub.model.findings import Finding, Located, Severity
 from modelvet_hub.model.listing import Entry
 from modelvet_hub.model.plan import Reason

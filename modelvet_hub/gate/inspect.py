@@ -11,7 +11,7 @@ from pathlib import Path
 
 from modelvet_core import DEFAULT, STRICT
 from modelvet_hub.formats.budget import Budget, OverBudget, allowance_for, spend
-from modelvet_hub.formats.inspection import Inspection
+from modelvet_hub.formats.inspection import SMALL_FILE_BYTES, Inspection
 from modelvet_hub.formats.roles import Roles
 from modelvet_hub.formats.routing import NameHints, inspect_as
 from modelvet_hub.formats.table import gives_roles
@@ -225,9 +225,8 @@ class Inspector:
         inspected = Inspected(inspection, sha256, meter.spent)
         if digests and self._audited and not inspection.unread:
             self._audited.put(entry, hints, inspected)
-        to_cache = (
-            (hints, inspected) if inspection.format != "unknown" and not inspection.unread else None
-        )
+        was_work = inspection.format != "unknown" or _total(spans) > SMALL_FILE_BYTES
+        to_cache = (hints, inspected) if was_work and not inspection.unread else None
         bytes_read = max(file.bytes_read, _total(spans))
         return Examined(file, inspection, sha256, spans, content, bytes_read, to_cache=to_cache)
 

@@ -9,9 +9,7 @@ import pytest
 from testkit import models
 
 GOOD = models.gguf()
-READ_ALL = (
-    'cd "$HF_HUB_CACHE" && find -L models--*/snapshots models--*/blobs -type f'
-)
+READ_ALL = 'cd "$HF_HUB_CACHE" && find -L models--*/snapshots models--*/blobs -type f'
 
 
 @pytest.fixture
