@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from modelvet_hub import gate
-from modelvet_hub.gate.provenance import _license_in_card
+from modelvet_hub.gate.provenance import license_in_card
 from modelvet_hub.gate.resolve import unsafe_path_findings
 from modelvet_hub.model.errors import CouldNotCheck, WrongBytes
 from modelvet_hub.model.listing import CARD, license_text
@@ -61,7 +61,7 @@ def _with_the_cards_license(repo: ArchivedRepo, origin: ArchiveOrigin) -> Archiv
     listing = repo.listing
     if card := listing.entries.get(CARD):
         with suppress(CouldNotCheck, WrongBytes, OSError):  # the gate reports a damaged card
-            licenses, name = _license_in_card(origin, listing, card)
+            licenses, name = license_in_card(origin, listing, card)
             if licenses:
                 text = license_text(licenses, name)
                 listing = replace(listing, license=text, licenses=licenses, license_name=name)

@@ -68,11 +68,12 @@ LOADERS = {
     "load_adapter": Loader(_ADAPTER.keywords),
     "hf_hub_download": _ONE_FILE,
     "safe_hf_hub_download": _ONE_FILE,
+    "cached_file": Loader(("path_or_repo_id",), file_position=1),
     "snapshot_download": _SNAPSHOT,
     "safe_snapshot_download": _SNAPSHOT,
     "pipeline": Loader(("model",), 1, packages=("transformers", "optimum"), others=("tokenizer",)),
     "SentenceTransformer": _SENTENCES,
-    "SparseEncoder": Loader(_SENTENCES.keywords),
+    **dict.fromkeys(("SparseEncoder", "MultiVectorEncoder"), Loader(_SENTENCES.keywords)),
     "CrossEncoder": Loader(_SENTENCES.keywords, publisher="cross-encoder"),
     "Transformer": Loader(_SENTENCES.keywords, packages=("sentence_transformers",)),
     "HuggingFaceEmbeddings": Loader(("model_name", "model"), None, publisher=_SENTENCES.publisher),
@@ -91,10 +92,12 @@ LOADERS = {
 }
 _STARTS_A_PROGRAM = re.compile(r"subprocess\.(?:run|call|check_call|check_output|Popen)|os\.system")
 _FILE_KEYWORDS = ("filename", "gguf_file", "weight_name")
-_DOWNLOAD_MARK = "/resolve/"
+_JOINS_MODELS = re.compile(
+    r"from_\w+_pretrained|from_pretrained_\w+"
+)  # as an encoder and a decoder
 # Only the lines that hold one of these are looked at, which spares most of each syntax tree.
 _MARKS = [name for name in LOADERS if not any(other in name for other in LOADERS if other != name)]
-_MARKS += [_DOWNLOAD_MARK, "subprocess.", "os.system"]
+_MARKS += ["_pretrained(", "name_or_path=", "/resolve/", "subprocess.", "os.system"]
 _NEW_NAME = re.compile(r"\w* +as +(\w+)")
 
 
@@ -150,6 +153,7 @@ def _read_call(call: ast.Call, scope: Scope) -> Iterator[Found]:
             words[0].split() if len(words) == 1 else words, call.lineno, scope.source
         )
     if not (loader := LOADERS.get(name)):
+        yield from _read_other_call(call, scope, name)
         return
     if loader.packages and qualified.partition(".")[0] not in loader.packages:
         # A snippet may lack its import, and `import *` hides one.
@@ -164,6 +168,16 @@ def _read_call(call: ast.Call, scope: Scope) -> Iterator[Found]:
         if re.match(r"Peft(Mixed)?Model", kind):
             loader = _ADAPTER
     yield from _Call(call, scope, name, loader).found()
+
+
+def _read_other_call(call: ast.Call, scope: Scope, name: str) -> Iterator[Found]:
+    """Read a function that is not in the table, but whose name or keywords give it away."""
+    keywords = (each.arg or "" for each in call.keywords)
+    loaders = [Loader((word,), None) for word in keywords if word.endswith("name_or_path")]
+    if _JOINS_MODELS.fullmatch(name):
+        loaders += (Loader((), position) for position in range(len(call.args)))
+    for loader in loaders:
+        yield from _Call(call, scope, name, loader).found()
 
 
 class _Call:

@@ -34,6 +34,8 @@ PYTHON = {
     'PeftModel.from_pretrained(base, "a/lora")': ["a/lora"],
     'from transformers import pipeline as p\n\np("ner", "a/b", tokenizer="a/t")': ["a/b", "a/t"],
     'import transformers as t\nt.pipeline(task="ner", model="a/b")': ["a/b"],
+    'X.from_encoder_decoder_pretrained("a/b", "a/c")': ["a/b", "a/c"],
+    'Arguments(teacher_name_or_path="a/b", output="a/c")': ["a/b"],
     'pipeline("ner", model="a/b")': ["a/b"],
     'hf_hub_download("a/b", "w[1].bin", subfolder="x")': ['a/b --include "x/w[[]1].bin"'],
     'hub.hf_hub_download(repo_id="a/b", filename="f", repo_type="dataset")': [
