@@ -139,7 +139,7 @@ class _Judged:
         if finding.by_server:
             return finding
         evidence = self._evidence
-        sha256 = evidence.files[path].sha256 if path in evidence.plan.taken else None
+        sha256 = evidence.files[path].sha256 if path and path in evidence.plan.taken else None
         judged = judge(
             self._policy,
             finding,

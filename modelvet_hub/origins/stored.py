@@ -57,7 +57,7 @@ class StoredOrigin(Origin):
         return None
 
     def open(self, listing: Listing, entry: Entry) -> OpenFile:
-        if done := self._store.conversion_of(listing, entry):
+        if done := self.store.conversion_of(listing, entry):
             return OpenFile(entry, sha256=done.source_sha256, conversion=done)
         copy = on_disk(entry)
         if entry.etag is None:

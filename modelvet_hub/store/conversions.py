@@ -172,7 +172,7 @@ class ConvertingCache(ConvertingStore, CacheStore):
 class ConvertingLocalDir(ConvertingStore, LocalDirStore):
     def conversion_of(self, listing: Listing, entry: Entry) -> Conversion | None:
         found = super().conversion_of(listing, entry)
-        return found or (None if listing.on_disk else self._cache.conversion_of(listing, entry))
+        return found or (None if listing.on_disk else self.cache.conversion_of(listing, entry))
 
     def listing(self, revision: str, names: Sequence[str] = ()) -> Listing | None:
         return self._with_sources(LocalDirStore.listing(self, revision, names), names)
