@@ -15,7 +15,7 @@ from contextvars import ContextVar
 from typing import Any, TypeVar, cast
 
 from modelvet_hub.formats.inspection import SMALL_FILE_BYTES
-from modelvet_hub.model.findings import Finding
+from modelvet_hub.model.findings import Finding, Severity
 from modelvet_hub.model.rule import Rule
 
 RULES: tuple[Rule, ...] = (
@@ -26,6 +26,15 @@ RULES: tuple[Rule, ...] = (
         "an audit or a server. Each repo therefore has a budget that grows with its size. Allowing "
         "this rule lifts the budget, and every file is then still checked.",
         "Select fewer files, or lift the budget if you trust the repo not to waste your time.",
+        waivable=True,
+    ),
+    Rule(
+        "repo.partly-read",
+        "File that an audit could read only in part",
+        "An audit reads a few ranges of each file. They cannot cover a large compressed file, an "
+        "archive of many members or a graph of many tensors, and the rest could hold anything.",
+        "Pull the file: the gate then reads all of it before it is published.",
+        Severity.WARN,
         waivable=True,
     ),
 )

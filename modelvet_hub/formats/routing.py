@@ -68,9 +68,6 @@ def _kinds(name: str, roles: Set[Role]) -> tuple[tuple[str, str], ...]:
     return tuple([(row.name, kind) for row in FORMATS if (kind := row.by_name(name))])
 
 
-Readings = NameHints
-
-
 def inspect_as(hints: NameHints, source: Source, profile: Profile, depth: int = 0) -> Inspection:
     """Judge a file as every format that its name, its roles or its first bytes suggest."""
     if hints.may_be_apple_double and _is_apple_double(source):

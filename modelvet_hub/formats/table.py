@@ -17,6 +17,7 @@ from modelvet_hub.formats import (
     safetensors,
     scripts,
     templates,
+    yaml_configs,
 )
 from modelvet_hub.formats.format import Format
 from modelvet_hub.formats.inspection import Role
@@ -60,6 +61,7 @@ FORMATS = (
     templates.FORMAT,
     indexes.FORMAT,
     configs.FORMAT,
+    yaml_configs.FORMAT,
     scripts.FORMAT,
     pickles.FORMAT,
     *_EXPORTS,

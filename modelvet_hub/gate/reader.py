@@ -13,6 +13,8 @@ from modelvet_hub.model.listing import Entry
 Stream = Callable[[int, int], Generator[bytes, None, None]]
 
 _MAX_HASHED_BYTES = 64 << 20  # no check reads the whole of a longer file
+# Spans catch a server that changes its bytes. An archive on disk could need millions of them.
+_MAX_SPANS_ON_DISK = 4096
 
 
 class Span:
@@ -79,12 +81,17 @@ class Reader:
         start = max(start, len(self.head))
         if start < end:
             for chunk in self._stream(start, end):
-                if not self._spans or self._spans[-1].end != start:
-                    self._spans.append(Span(start))
-                self._spans[-1].extend(chunk)
+                self._note(start, chunk)
                 self._hash(start, chunk)
                 start += len(chunk)
                 yield chunk
+
+    def _note(self, offset: int, chunk: bytes) -> None:
+        if not self._spans or self._spans[-1].end != offset:
+            if self.cheap and len(self._spans) >= _MAX_SPANS_ON_DISK:
+                return
+            self._spans.append(Span(offset))
+        self._spans[-1].extend(chunk)
 
     def _hash(self, offset: int, chunk: bytes) -> None:
         if self._hasher and offset == self._hashed:

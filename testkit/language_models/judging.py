@@ -4,8 +4,8 @@ import mmap
 from collections.abc import Iterable
 from pathlib import Path
 
-from modelvet_hub.formats.across_files import check_repo
 from modelvet_hub.formats.inspection import Inspection, RepoView
+from modelvet_hub.formats.routing import check_repo
 from modelvet_hub.model.findings import Finding
 from testkit.inspecting import inspect
 

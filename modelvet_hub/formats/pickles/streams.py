@@ -2,14 +2,7 @@
 
 from modelvet_hub.formats.budget import spend
 from modelvet_hub.formats.inspection import HEAD_BYTES, Source
-from modelvet_hub.formats.sources import InMemory, Unreadable
-
-OutOfSight, in_memory = Unreadable, InMemory
-
-
-def bounded(source: Source) -> Source:
-    return source
-
+from modelvet_hub.formats.sources import Unreadable
 
 _FIRST_WINDOW, _LAST_WINDOW = 64 << 10, 4 << 20
 
