@@ -14,7 +14,7 @@ if __name__ == "__main__":
         team_server(Path(scratch)) as server,
         chromium_page() as page,
     ):
-        page.set_viewport_size({"width": 1040, "height": 790})
+        page.set_viewport_size({"width": 1040, "height": 826})
         page.goto(server.console)
         page.get_by_role("link", name="acme/legacy-ner").click()
         page.get_by_role("heading", name="Who asked").wait_for()

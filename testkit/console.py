@@ -62,7 +62,8 @@ def chromium_page():
     with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
         # No name but localhost resolves, so the browser reaches loopback only.
         rules = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost"
-        browser = playwright.chromium.launch(executable_path=program, args=[rules])
+        arguments = [rules, "--disable-lcd-text"]  # grey edges keep a screenshot small
+        browser = playwright.chromium.launch(executable_path=program, args=arguments)
         try:
             yield browser.new_page()
         finally:

@@ -8,7 +8,7 @@ import json
 import re
 import time
 from collections.abc import Iterator, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from sqlite3 import Connection
 
@@ -45,7 +45,7 @@ def answer(cache_root: Path, subject: Subject, form: str) -> str:
 
 def as_json(uses: Sequence[Use]) -> str:
     records = [
-        dict(zip(COLUMNS, (*(v or None for v in use[:-2]), *_times(use)), strict=True))
+        dict(zip(COLUMNS, (*[v or None for v in use[:-2]], *_times(use)), strict=True))
         for use in uses
     ]
     text = json.dumps({"version": JSON_VERSION, "uses": records})
@@ -76,8 +76,12 @@ def few(names: Sequence[str]) -> str:
 
 
 def _times(use: Use) -> tuple[str, str]:
-    form = "%Y-%m-%dT%H:%M:%SZ"
-    return time.strftime(form, time.gmtime(use.first)), time.strftime(form, time.gmtime(use.last))
+    return _iso(int(use.first)), _iso(int(use.last))
+
+
+@lru_cache(4096)  # the files of one download share their times
+def _iso(seconds: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
 
 
 def _overview(database: Connection) -> Iterator[str]:
