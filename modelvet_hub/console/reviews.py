@@ -40,21 +40,22 @@ class Review:
         return [by_path[path] for path in sorted(by_path)]
 
     @cached_property
-    def approvals(self) -> dict[str, list[str]]:
-        """The digests that approving would write, by rule. A rule with none is for the commit.
-
-        A file is left out if it would stay refused, or if its digest is unknown.
-        """
-        hopeless = {
-            file and file.path
+    def unapprovable(self) -> set[str | None]:
+        """The paths that no waiver would help, or whose digest is unknown. None is the repo."""
+        return {
+            file.path if file else None
             for file, finding in self.findings
             if not (CATALOGUE[finding.rule].waivable and (file.sha256 if file else self.commit))
         }
-        if None in hopeless:
+
+    @cached_property
+    def approvals(self) -> dict[str, list[str]]:
+        """The digests that approving would write, by rule. A rule with none is for the commit."""
+        if None in self.unapprovable:
             return {}
         digests: dict[str, set[str]] = {}
         for file, finding in self.findings:
-            if file and file.sha256 and file.path not in hopeless:
+            if file and file.sha256 and file.path not in self.unapprovable:
                 digests.setdefault(finding.rule, set()).add(file.sha256)
         whole = {finding.rule: list[str]() for file, finding in self.findings if not file}
         return {rule: sorted(found) for rule, found in digests.items()} | whole

@@ -23,14 +23,16 @@ def visible(text: str) -> str:
     return break_ci_commands(text, lambda char: f"\\x{ord(char):02x}")
 
 
-def json_text(document: object) -> str:
+def json_text(document: object, indent: int | None = 2) -> str:
     """Write JSON that is inert in a log, and that still decodes to exactly `document`."""
-    text = json.dumps(document, indent=2)
+    text = json.dumps(document, indent=indent)
     return break_ci_commands(text, lambda char: f"\\u{ord(char):04x}") + "\n"
 
 
 def break_ci_commands(text: str, respell: Callable[[str], str]) -> str:
     """Replace the last character of each mark that opens a CI command with `respell` of it."""
+    if "::" not in text and "##" not in text:  # far quicker than the pattern on a long text
+        return text
     return _CI_COMMAND.sub(lambda mark: mark[0][:-1] + respell(mark[0][-1]), text)
 
 

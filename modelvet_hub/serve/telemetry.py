@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import ipaddress
-import json
 import re
 import time
 from collections.abc import AsyncIterator, Callable
@@ -20,7 +19,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, ProcessCollecto
 from modelvet_hub.hub.settings import HubSettings
 from modelvet_hub.model.listing import Listing
 from modelvet_hub.model.reports import RepoReport
-from modelvet_hub.model.wording import break_ci_commands
+from modelvet_hub.model.wording import json_text
 from modelvet_hub.serve.accounts import Accounts
 from modelvet_hub.serve.routes import RouteKind
 from modelvet_hub.serve.shared_calls import in_thread
@@ -165,7 +164,8 @@ class Telemetry:
             self._cache.labels(line.cache).inc()
         for finding in line.findings:
             self._findings.labels(finding["rule"], finding["severity"]).inc()
-        if self._accounts and line.repo:
+        # Made-up tokens must not use up the Hub's patience with questions about accounts.
+        if self._accounts and line.repo and line.status not in (400, 401):
             line.user = self._accounts.remembered(line.authorization)
             if line.user is None:
                 task = asyncio.create_task(self._name_and_write(self._accounts, line, time.time()))
@@ -176,9 +176,9 @@ class Telemetry:
 
     def event(self, event: str, **values: object) -> None:
         now = datetime.now(UTC).isoformat(timespec="milliseconds")
-        line = json.dumps({"version": LOG_VERSION, "time": now, "event": event, **values})
+        line = json_text({"version": LOG_VERSION, "time": now, "event": event, **values}, None)
         with suppress(OSError):  # a log on a full disk must not stop cached files being served
-            self._write(break_ci_commands(line, lambda char: f"\\u{ord(char):04x}"))
+            self._write(line.rstrip())
 
     def metrics(self) -> bytes:
         return generate_latest(self._registry)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import csv
 import io
-import json
 import re
 import time
 from collections.abc import Iterator, Sequence
@@ -13,7 +12,7 @@ from pathlib import Path
 from sqlite3 import Connection
 
 from modelvet_hub.model.errors import UsageError
-from modelvet_hub.model.wording import break_ci_commands, counted, human_size, visible
+from modelvet_hub.model.wording import counted, human_size, json_text, visible
 from modelvet_hub.usage import queries
 from modelvet_hub.usage.database import database_path, opened
 from modelvet_hub.usage.queries import Subject, Use
@@ -48,8 +47,7 @@ def as_json(uses: Sequence[Use]) -> str:
         dict(zip(COLUMNS, (*[v or None for v in use[:-2]], *_times(use)), strict=True))
         for use in uses
     ]
-    text = json.dumps({"version": JSON_VERSION, "uses": records})
-    return break_ci_commands(text, lambda char: f"\\u{ord(char):04x}") + "\n"
+    return json_text({"version": JSON_VERSION, "uses": records}, indent=None)
 
 
 def as_csv(uses: Sequence[Use]) -> str:

@@ -1,12 +1,17 @@
 """What a running server records and logs of each request."""
 
+import asyncio
 import hashlib
 import threading
 from contextlib import closing
 
 import pytest
 
+from modelvet_hub.hub.settings import hub_settings
+from modelvet_hub.model.listing import Entry, Listing
 from modelvet_hub.serve import accounts
+from modelvet_hub.serve.telemetry import Decision, LogLine, Telemetry
+from modelvet_hub.usage import queries
 from modelvet_hub.usage.database import connect, database_path
 from testkit import faults, models
 from testkit.serving import Served, eventually
@@ -70,6 +75,37 @@ def test_a_head_or_a_probe_delivers_nothing(server):
     server.file("absent.txt")
     assert recorded(server) == []
     assert server.log(method="HEAD")[0]["decision"] == "described"
+
+
+def test_a_delivery_counts_once_and_only_if_every_byte_went_out(tmp_path, hub):
+    listing = Listing({NAME: Entry(NAME, 100)})
+    requests = [
+        ("xet", "xet-token", Decision.SERVED, 0),
+        ("xet", "reconstruction", Decision.SERVED, 0),
+        *[("xet", "xorb", Decision.SERVED, 50)] * 2,
+        ("left-early", "file", Decision.ABANDONED, 99),
+        ("left-at-the-end", "file", Decision.ABANDONED, 100),
+    ]
+
+    async def record():
+        telemetry = Telemetry(lambda line: None)
+        async with telemetry.recording(tmp_path, hub_settings(token=False, endpoint=hub.endpoint)):
+            for client, route, decision, sent in requests:
+                line = LogLine(client, None, "GET", decision, 200, route, "org/m", path=NAME)
+                line.sent, line.listing = sent, listing
+                telemetry.request(line)
+
+    asyncio.run(record())
+    with closing(connect(database_path(tmp_path))) as database:
+        counted = {use.address: use.requests for use in queries.uses(database, queries.Subject())}
+        assert counted == {"xet": 1, "left-at-the-end": 1}
+        assert sum(step.sent for step in queries.traffic(database, 0, 1).values()) == 299
+
+
+def test_a_token_that_the_hub_rejects_is_not_asked_about(hub, server):
+    hub.faults.append(faults.on("revision", faults.status(401)))
+    assert server.file(NAME, token="made-up").status == 401
+    assert (recorded(server), whoami_count(hub)) == ([], 0)
 
 
 def test_an_unknown_route_logs_its_path_and_no_token(hub, server, token):
