@@ -75,7 +75,7 @@ class Place:
             snapshot = self.path.resolve()
             listing = as_snapshot(list_folder(snapshot, _is_local_dir_record), snapshot.name)
             saved = _saved_listing(snapshot.parents[1] / PRIVATE, snapshot.name)
-            return listing.with_metadata(saved.metadata()) if saved else listing
+            return listing.with_metadata(saved.metadata()).with_survey(saved) if saved else listing
         self.path.lstat()  # a path that does not exist is an error, not an empty folder
         # The neighbours are listed for the checks that look for shards or a signature.
         files = [self.path, *self.path.parent.iterdir()]

@@ -20,7 +20,7 @@ from testkit.serving import Served
 WEIGHTS = models.safetensors()
 LOADS_CODE = json.dumps({"_attn_implementation_internal": "nobody/none"})
 # Its first 8 KiB show nothing. Only an unpickler would take it for a pickle.
-LATE_PICKLE = b"N0" * 40_000 + models.CODE_PICKLE[2:]
+LATE_PICKLE = b"N0" * 40_000 + models.CODE_PICKLE[2:] + bytes(200_000)
 ONE, TWO = (f"m-0000{number}-of-00002.gguf" for number in (1, 2))
 
 
