@@ -191,8 +191,15 @@ def _vet(address: Address, policy: Policy, observer: Observer) -> RepoReport:
 
 
 def _raising(rule: str, report: RepoReport) -> list[FileReport | None]:
-    """List the files that raise a rule. None stands for the repo as a whole."""
-    return [file for file, finding in report.all_findings() if rule in covering(finding.rule)]
+    """List the files that raise a rule. None stands for the repo as a whole.
+
+    A file that only a download reads to its end may raise it too, so its present bytes count.
+    """
+    return [
+        file
+        for file, finding in report.all_findings()
+        if rule in covering(finding.rule) or finding.rule == "repo.partly-read"
+    ]
 
 
 def _approve(

@@ -19,6 +19,7 @@ from modelvet_hub.origins.hub import HubOrigin
 from modelvet_hub.origins.origin import Origin
 from modelvet_hub.policy.admission import judges_licenses
 from modelvet_hub.policy.policy import denials_of
+from modelvet_hub.store.on_disk import repos_with
 
 MAX_CARD_BYTES = 1 << 20  # read of the model card, to find its front matter
 MAX_GGUF_FILES = 3  # read for their licence, where the card gives none
@@ -49,6 +50,9 @@ def trace(
 
     current = replace(listing, repo_type=address.repo_type) if address else listing
     names = [name for name in (address and address.name, current.current_name) if name]
+    if policy.denials and listing.commit and not names:
+        # Another client's local folder records its commit, but not the repo.
+        names = repos_with(listing.commit, context.cache_root)
     found = Provenance(tuple(dict.fromkeys(names)))
     banned_refs = {
         denial.ref

@@ -80,7 +80,8 @@ class Place:
         # The neighbours are listed for the checks that look for shards or a signature.
         files = [self.path, *self.path.parent.iterdir()]
         entries = {file.name: describe_file(file, file.name) for file in files}
-        return Listing(entries, partial=True, on_disk=True)
+        folder = self.path.parent.resolve()
+        return _as_download(folder, Listing(entries, partial=True, on_disk=True))
 
 
 @dataclass(frozen=True)
@@ -99,7 +100,7 @@ def contents_of(path: Path, downloads_apart: bool = False) -> Found:
     """
     root = path.resolve()
     walk = _Walk(root)
-    if address := walk.revision_at(root):
+    if address := _revision_at(root):
         return Found([Place(path, address)])
     if not path.is_dir():
         return Found([Place(path)])
@@ -125,23 +126,30 @@ def contents_of(path: Path, downloads_apart: bool = False) -> Found:
 def pulled_from(folder: Path) -> Listing | None:
     """List a local folder with what its records say of the repo, if it has any."""
     has_records = (folder / LOCAL_DIR_RECORDS).is_dir()
-    return _as_download(folder, list_folder(folder)) if has_records else None
+    return _as_download(folder.resolve(), list_folder(folder)) if has_records else None
 
 
 def _as_download(folder: Path, listing: Listing) -> Listing:
-    """Add to a folder's listing the commit, and the repo, that were downloaded into it."""
-    if not os.path.isdir(folder / LOCAL_DIR_RECORDS):  # noqa: PTH112 - must not raise
-        return listing
-    records = (download_records.read_record(folder, path) for path in listing.entries)
-    if not (commits := Counter(record.commit for record in records if record)):
-        return listing
-    listing = replace(listing, commit=commits.most_common(1)[0][0])
-    private = folder / download_records.PRIVATE
-    saved = _saved_listing(private, str(listing.commit))
-    # A repo must not gain another's waivers by bringing along records that look like ours.
-    if saved is None or came_with_a_model(private / "listings" / f"{listing.commit}.json"):
-        return listing
-    return listing.with_metadata(saved.metadata())
+    """Add the commit and the repo to the listing of a folder that is, or is part of, a download."""
+    for root in (folder, *folder.parents):
+        if address := _revision_at(root):
+            listing = replace(
+                listing, commit=root.name, canonical_repo=address.repo, repo_type=address.repo_type
+            )
+            saved = _saved_listing(root.parents[1] / PRIVATE, root.name)
+            return listing.with_metadata(saved.metadata()) if saved else listing
+        if not os.path.isdir(root / LOCAL_DIR_RECORDS / "download"):  # noqa: PTH112
+            continue
+        paths = ((folder / path).relative_to(root).as_posix() for path in listing.entries)
+        records = (download_records.read_record(root, path) for path in paths)
+        if commits := Counter(record.commit for record in records if record):
+            commit, private = commits.most_common(1)[0][0], root / download_records.PRIVATE
+            listing, saved = replace(listing, commit=commit), _saved_listing(private, commit)
+            # A repo must not gain another's waivers by bringing records that look like ours.
+            if saved and not came_with_a_model(private / "listings" / f"{commit}.json"):
+                return listing.with_metadata(saved.metadata())
+            break
+    return listing
 
 
 class _Walk:
@@ -159,13 +167,9 @@ class _Walk:
         self._is_cache = cache(self._looks_like_a_cache)
         self._is_among_records = cache(self._is_in_a_record_folder)
 
-    def revision_at(self, path: Path) -> Address | None:
-        is_snapshot = path.parent.name == "snapshots" and is_hex_id(path.name) and path.is_dir()
-        return self._repo_at(path.parent.parent) if is_snapshot else None
-
     def claims(self, path: Path) -> bool:
         """Whether a file or folder is accounted for here, and so is not a plain one."""
-        if address := self.revision_at(path):
+        if address := _revision_at(path):
             self.revisions.append(Place(path, address))
         elif quarantine := Quarantine.at(path):
             self.quarantines.append(quarantine)
@@ -236,6 +240,15 @@ class _Walk:
         return path.relative_to(self._root).as_posix()
 
 
+def repos_with(commit: str, cache_root: Path) -> list[str]:
+    """Name the repos that a cache knows this commit from, by a snapshot or by a ref."""
+    folders = {snapshot.parents[1] for snapshot in cache_root.glob(f"*s--*/snapshots/{commit}")}
+    for ref in cache_root.glob("*s--*/refs/*"):
+        if is_record(ref) and ref.read_bytes().strip() == commit.encode():
+            folders.add(ref.parents[1])
+    return sorted(address.name for folder in folders if (address := _cached_repo(folder)))
+
+
 def _with_blob_copies(revision: Place, blobs: Sequence[Path]) -> Place:
     """Find the blobs that are, byte for byte, a snapshot's real files, as zip leaves a cache."""
     by_size = defaultdict(list)
@@ -254,6 +267,12 @@ def _with_blob_copies(revision: Place, blobs: Sequence[Path]) -> Place:
 def _saved_listing(private: Path, commit: str) -> Listing | None:
     saved = SavedListings(private / "listings", source=None).get(commit)
     return saved.listing if saved else None
+
+
+def _revision_at(path: Path) -> Address | None:
+    """The repo of which this folder is a cached revision."""
+    is_snapshot = path.parent.name == "snapshots" and is_hex_id(path.name) and path.is_dir()
+    return _cached_repo(path.parent.parent) if is_snapshot else None
 
 
 def _cached_repo(folder: Path) -> Address | None:

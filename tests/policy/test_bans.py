@@ -1,5 +1,6 @@
 """`deny` and `[[denials]]`: nothing lifts a ban, and no other name gets round it."""
 
+import sys
 from hashlib import sha256
 from pathlib import Path
 
@@ -7,6 +8,15 @@ import huggingface_hub as hf
 import pytest
 
 from modelvet_hub import ModelRejectedError, Policy, guard, safe_hf_hub_download
+from modelvet_hub.formats.inspection import Inspection
+from modelvet_hub.gate.decide import decide
+from modelvet_hub.gate.evidence import Evidence, Examined
+from modelvet_hub.model.attestation import SIGNATURE_RULES, Attestation, Pin
+from modelvet_hub.model.findings import Finding
+from modelvet_hub.model.listing import Entry, Listing
+from modelvet_hub.model.plan import Plan
+from modelvet_hub.model.selection import Selection
+from modelvet_hub.origins.origin import OpenFile
 from testkit import models
 from testkit.hub import Blob
 from testkit.machine import blocked_by, outcomes, words
@@ -44,6 +54,16 @@ def test_a_ban_holds_online_offline_and_on_disk(hub, here, subject):
     assert is_banned(here, "pull", f"org/m@{commit}", *FILES)
     assert is_banned(here, "pull", "org/m", env=OFFLINE)
     assert is_banned(here, "scan") and is_banned(here, "scan", "models")
+
+
+def test_a_ban_reaches_any_part_of_a_download_and_another_clients_folder(hub, here):
+    hub.add("org/m", {"sub/a.txt": "a"})
+    snapshot = Path(hf.snapshot_download("org/m"))
+    hf.snapshot_download("org/m", local_dir="theirs")
+    here.cli("pull", "org/m", "--local-dir", "ours")
+    deny(here, "org/m")
+    for folder in (snapshot, Path("theirs"), Path("ours")):
+        assert all(is_banned(here, "scan", folder / part) for part in ("", "sub", "sub/a.txt"))
 
 
 def test_python_callers_are_refused_and_told_whom_to_ask_at_the_start(hub, here, policy):
@@ -130,6 +150,32 @@ def test_no_waiver_or_flag_lifts_a_ban(hub, here):
     assert done.returncode == 2 and "No waiver lifts a ban" in words(done.stderr)
     with pytest.raises(ValueError, match="cannot be waived"):
         Policy(severities={"policy.denied": "warn"})
+
+
+def test_no_signature_lifts_a_ban():
+    digest, path = "d" * 64, "m.pkl"
+    entry = Entry(path, 1)
+    pickle = Inspection("pickle", (Finding("pickle.code", "It calls a function."),))
+    evidence = Evidence(
+        "org/m",
+        Selection(),
+        listing=Listing({path: entry}),
+        plan=Plan({path: entry}),
+        files={path: Examined(OpenFile(entry), pickle, digest)},
+        attestations=(Attestation("it", SIGNATURE_RULES, {path: Pin(1, digest)}, "A", "org/m"),),
+    )
+    assert not decide(evidence, Policy()).refused
+    for banned in ({"sha256": digest}, {"repo": "org/m"}):
+        assert decide(evidence, Policy(denials=[{"reason": "Reported.", **banned}])).refused
+
+
+def test_a_ban_is_printed_by_policy_and_handed_down_by_run(hub, here):
+    hub.add("org/m", FILES)
+    deny(here, "org/m")
+    Path("copy.toml").write_text(here.cli("policy").stdout)
+    Path("load.py").write_text("import huggingface_hub as hf; hf.snapshot_download('org/m')")
+    done = here.spawn("run", "--policy", "copy.toml", "--", sys.executable, "load.py")
+    assert done.returncode == 1 and "Reported." in done.stderr
 
 
 def test_a_folder_is_not_banned_for_what_its_path_looks_like(here):
