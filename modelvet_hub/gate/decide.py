@@ -66,8 +66,10 @@ def decide(evidence: Evidence, policy: Policy) -> Verdict:
     found.add(policy_findings.age(evidence, policy))
     found.add((None, finding) for finding in (*evidence.findings, *plan.findings))
     found.add((None, finding) for finding in _server_findings(evidence.failure))
+    conversions = Conversions(evidence)
     for path in plan.taken:
-        found.add((path, finding) for finding in _own_findings(evidence.files[path]))
+        own = conversions.findings(path, _own_findings(evidence.files[path]))
+        found.add((path, finding) for finding in own)
     if plan.taken or plan.left_out:
         found.add(_departures(evidence))
 
@@ -81,7 +83,7 @@ def decide(evidence: Evidence, policy: Policy) -> Verdict:
     found.add(policy_findings.licenses(evidence, policy, kept))
     doubts = [found.judged(None, doubt) for doubt in policy_findings.unknowns(evidence, policy)]
     found.about[None] += (doubt for doubt in doubts if not doubt.blocks)
-    total = sum(plan.taken[path].size for path in kept)
+    total = sum(conversions.size(plan.taken[path]) for path in kept)
     found.add((None, finding) for finding in size_findings(policy, total))
 
     files = [
@@ -90,6 +92,7 @@ def decide(evidence: Evidence, policy: Policy) -> Verdict:
     ]
     for file in files:
         file.signed = any(s.vouches_for(file.path, file.sha256) for s in evidence.signatures)
+        conversions.add_to(file)
         file.listed_digest = evidence.files[file.path].file.entry.etag is not None
     files += (unread_report(out, evidence, banned[path]) for path, out in plan.left_out.items())
     report = RepoReport(
@@ -117,6 +120,8 @@ def decide(evidence: Evidence, policy: Policy) -> Verdict:
         failure = Incomplete(
             f"The copy on this disk lacks {lacking}. Pull it with the Hub at hand."
         )
+    if not failure and report.outcome is Outcome.ACCEPTED:
+        failure = conversions.absent()
     report.error = describe(failure) if failure else None
     errors = (error_of(evidence.files[path]) for path in plan.taken)
     return Verdict(report, evidence, policy, next(filter(None, errors), failure))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from modelvet_hub.gate.convertible import related_digests
 from modelvet_hub.gate.evidence import Evidence
 from modelvet_hub.model.findings import Finding, Located
 from modelvet_hub.model.listing import CARD, license_ids
@@ -27,7 +28,8 @@ def bans(evidence: Evidence, policy: Policy) -> Iterator[Located]:
     left_out = {path: file.entry for path, file in evidence.plan.left_out.items()}
     for path, entry in {**evidence.plan.taken, **left_out}.items():
         examined = evidence.files.get(path)
-        if denial := denial_for(policy, sha256=(examined and examined.sha256) or entry.etag):
+        digests = ((examined and examined.sha256) or entry.etag, *related_digests(examined))
+        if denial := next(filter(None, (denial_for(policy, sha256=d) for d in digests)), None):
             advice = (
                 "Exclude this file, use another model, or ask the policy's owner about the ban."
             )

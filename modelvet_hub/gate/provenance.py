@@ -139,6 +139,3 @@ def _license_in_gguf(origin: Origin, listing: Listing, entry: Entry) -> str | No
         if summary
         else None
     )
-
-
-_license_in_card = license_in_card

@@ -178,6 +178,7 @@ def selection_under(policy: Policy, asked: Selection) -> Selection:
     for the whole repo, and an `exclude` pattern yields to a name or pattern that it would cover.
     A lock file has recorded a selection already, so under one they do not apply again.
     """
+    asked = replace(asked, convert=policy.convert)
     if policy.lockfile is not None:
         return asked
     spelled = (*asked.names, *(f"{name}/" for name in asked.names), *asked.include)
