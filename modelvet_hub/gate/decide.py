@@ -14,6 +14,7 @@ from modelvet_hub.formats.inspection import RepoView
 from modelvet_hub.formats.routing import check_repo
 from modelvet_hub.formats.table import CODE_FORMATS
 from modelvet_hub.gate import policy_findings
+from modelvet_hub.gate.convertible import Conversions
 from modelvet_hub.gate.evidence import Evidence, Examined
 from modelvet_hub.gate.file_reports import error_of, inspected_report, unread_report
 from modelvet_hub.model.errors import (
