@@ -19,7 +19,8 @@ from testkit.serving import Served
 
 WEIGHTS = models.safetensors()
 LOADS_CODE = json.dumps({"_attn_implementation_internal": "nobody/none"})
-# Its first 8 KiB show nothing. Only an unpickler would take it for a pickle.
+# Its start shows nothing, and it calls nothing. Only an unpickler would take it for a pickle.
+HIDDEN_PICKLE = b"S'" + b"x" * 300_000 + b"'\n."
 LATE_PICKLE = b"N0" * 40_000 + models.CODE_PICKLE[2:] + bytes(200_000)
 ONE, TWO = (f"m-0000{number}-of-00002.gguf" for number in (1, 2))
 
@@ -37,23 +38,24 @@ def shard(number, tensor):
 
 
 REDIRECTED = {"config.json": redirect_to("c.json"), "c.json": LOADS_CODE}
-INDEXED = {"pytorch_model.bin.index.json": index_of("w.data"), "w.data": LATE_PICKLE}
+INDEXED = {"pytorch_model.bin.index.json": index_of("w.data"), "w.data": HIDDEN_PICKLE}
 # Each repo's files, and the rule that refuses each of the bad ones.
 TABLE = {
     "ordinary": ({"config.json": "{}", "model.safetensors": WEIGHTS}, {}),
-    "nobody-names-them": ({"c.json": LOADS_CODE, "w.data": LATE_PICKLE}, {}),
+    "nobody-names-them": ({"c.json": LOADS_CODE, "w.data": HIDDEN_PICKLE}, {}),
     "split": ({ONE: shard(0, "a"), TWO: shard(1, "b")}, {}),
     "cut": ({"a.txt": "a", "m.gguf": models.gguf()[:-1]}, {"m.gguf": "gguf.tensor-data-extent"}),
     "pickle": ({"a.txt": "a", "m.pkl": models.CODE_PICKLE}, {"m.pkl": "pickle.code"}),
     "redirected": (REDIRECTED, {"c.json": "config.loads-code"}),
-    "indexed": (INDEXED, {"w.data": "pickle.code"}),
+    "indexed": (INDEXED, {"w.data": "pickle.tensors-only"}),
+    "late": (INDEXED | {"w.data": LATE_PICKLE}, {"w.data": "pickle.code"}),
     "two-steps-away": (
         {
             "sub/config.json": redirect_to("c.json"),
             "sub/c.json": json.dumps({"transformers_weights": "w.data"}),
-            "sub/w.data": LATE_PICKLE,
+            "sub/w.data": HIDDEN_PICKLE,
         },
-        {"sub/w.data": "pickle.code"},
+        {"sub/w.data": "pickle.tensors-only"},
     ),
     "tensor-twice": (
         {ONE: shard(0, "a"), TWO: shard(1, "a")},
