@@ -74,14 +74,13 @@ class Messages:
             count = jumps = 0
             while at < end:
                 index = at - base
-                if index < 0 or index + _FIELD_HEAD_BYTES > len(block):
-                    if index < 0 or end - base > len(block):
-                        jumps += at > self._start + len(self._block)
-                        self._give_up_early(jumps, at - start, end - at)
-                        self._pay(count)
-                        self._load(at, min(_FIELD_HEAD_BYTES, end - at))
-                        base, block, count = self._start, self._block, 0
-                        index = at - base
+                if index < 0 or index + _FIELD_HEAD_BYTES > len(block) < end - base:
+                    jumps += at > self._start + len(self._block)
+                    self._give_up_early(jumps, at - start, end - at)
+                    self._pay(count)
+                    self._load(at, min(_FIELD_HEAD_BYTES, end - at))
+                    base, block, count = self._start, self._block, 0
+                    index = at - base
                 field = at
                 try:
                     key, index = block[index], index + 1
@@ -89,7 +88,7 @@ class Messages:
                         key, index = _varint(block, index - 1, 5)
                         key &= 0xFFFFFFFF
                     wire_type, value = key & 7, 0
-                    if wire_type == LENGTH or wire_type == VARINT:
+                    if wire_type in (LENGTH, VARINT):
                         value, index = block[index], index + 1
                         if value > 0x7F:
                             value, index = _varint(block, index - 1, 10)

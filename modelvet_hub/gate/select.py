@@ -4,21 +4,31 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from modelvet_hub.formats.inspection import beside
 from modelvet_hub.formats.roles import named_by
-from modelvet_hub.formats.table import code_format_by_name, is_named_weights
+from modelvet_hub.formats.table import (
+    CODE_FORMATS,
+    FORMATS,
+    WEIGHT_FORMATS,
+    code_format_by_name,
+    is_named_weights,
+)
 from modelvet_hub.gate.evidence import Evidence
 from modelvet_hub.gate.resolve import unsafe_path_findings
+from modelvet_hub.model.converted_names import is_loader_source
 from modelvet_hub.model.errors import Denial, HubDenied
 from modelvet_hub.model.findings import Finding
 from modelvet_hub.model.listing import Entry, local_name_fault
 from modelvet_hub.model.plan import LeftOut, Plan, Reason
 from modelvet_hub.model.quants import gguf_models, tag_of
 from modelvet_hub.model.repo_layout import Layout, Part
-from modelvet_hub.model.reports import CODE_FORMATS, WEIGHT_FORMATS
-from modelvet_hub.model.wording import human_size
-from modelvet_hub.policy.policy import Policy, may_pass
+from modelvet_hub.model.selection import Selection
+from modelvet_hub.model.weight_names import onnx_model_of
+from modelvet_hub.model.wording import human_size, some
+from modelvet_hub.policy.policy import Policy, denies_by_digest, may_pass
 
 _REASONS = {Part.COPY: Reason.COPY, Part.CLUTTER: Reason.CLUTTER, Part.EXTRA: Reason.EXTRA}
+_EXPORTS = frozenset(row.name for row in FORMATS if row.export)
 
 
 def select(known: Evidence, policy: Policy) -> Plan:
@@ -38,9 +48,14 @@ def select(known: Evidence, policy: Policy) -> Plan:
             if not (path in left_out or path in own_files or selection.spells_out(path)):
                 left_out[path] = LeftOut(entries[path], Reason.NOT_MINIMAL)
     taken = {path: entry for path, entry in entries.items() if path not in left_out}
+    data, warnings = _external_data(known, taken)
+    for path in data:
+        taken[path] = listing.entries[path]
+        left_out.pop(path, None)
+        optional.pop(path, None)
     if not listing.on_disk and (unwritable := _unwritable(taken)):
         return Plan(findings=unwritable)
-    return Plan(taken, left_out, optional)
+    return Plan(taken, left_out, optional, warnings)
 
 
 def may_be_left_out(known: Evidence, plan: Plan) -> dict[str, Entry]:
@@ -93,6 +108,33 @@ def _wanted(known: Evidence) -> list[str]:
     return sorted({*paths, *own_files}) if own_files else paths
 
 
+def _external_data(
+    known: Evidence, taken: Mapping[str, Entry]
+) -> tuple[list[str], tuple[Finding, ...]]:
+    """List the files that hold the tensors of the taken ONNX models, and warn of excluded ones."""
+    listed, selection = known.listing.entries, known.selection
+    needed: set[str] = set()
+    partly_read = set()
+    for path in taken.keys() & known.files.keys():
+        if (seen := known.files[path].inspection) and seen.format == "onnx":
+            needed.update(beside(path, name) for name in seen.facts.get("onnx", ()))
+            if seen.unread:
+                partly_read.add(path)
+    if partly_read:  # until the download shows the names, go by those that exporters use
+        needed.update(path for path in listed if onnx_model_of(path) in partly_read)
+    needed.intersection_update(listed)
+    wanted = [
+        path
+        for path in Selection(exclude=selection.exclude).choose(needed)
+        if selection.locked is None or path in selection.locked
+    ]
+    if not (missing := sorted(needed.difference(wanted, taken))):
+        return wanted, ()
+    message = f"A selected ONNX model will not load without {some(missing)}, which is left out."
+    advice = "Do not exclude the model's data. With a lock file, lock the model again."
+    return wanted, (Finding("repo.left-out", message, advice=advice),)
+
+
 def _layout(known: Evidence, entries: Mapping[str, Entry]) -> Layout:
     references = dict(known.listing.references)
     unnamed_weights = set()
@@ -107,7 +149,7 @@ def _layout(known: Evidence, entries: Mapping[str, Entry]) -> Layout:
 def _code_files(
     known: Evidence, entries: Mapping[str, Entry], layout: Layout, policy: Policy
 ) -> tuple[dict[str, Reason], dict[str, LeftOut]]:
-    """Find the pickles and Keras files that the repo can do without.
+    """Find the pickles and the exports that the repo can do without.
 
     Return those that are read first, and those that would be left out whatever they hold.
     """
@@ -121,11 +163,18 @@ def _code_files(
         kind = seen.format if seen else code_format_by_name(entry.name)
         if kind not in CODE_FORMATS or known.selection.spells_out(path):
             continue
+        if kind in _EXPORTS:
+            if layout.has_other_weights(path):
+                optional[path] = Reason.EXPORT
+            continue
         if not (reason := _REASONS.get(layout.part(path))):
             continue
         could_pass = known.signatures or may_pass(policy, CODE_FORMATS[kind], known.repo, path)
+        # Outside LFS, only reading a file tells whether its digest is banned.
+        could_be_banned = denies_by_digest(policy) and not entry.lfs
+        converts = known.selection.convert and is_loader_source(path, known.listing.paths)
         # An extra file is read, so that its warning can name the rule to allow.
-        if examined or could_pass or reason is Reason.EXTRA:
+        if examined or could_pass or could_be_banned or converts or reason is Reason.EXTRA:
             optional[path] = reason
         else:
             left_out[path] = LeftOut(entry, reason, kind)

@@ -16,6 +16,7 @@ class Reason(Enum):
     COPY = "the format can run code, and the same weights come in another file"
     CLUTTER = "the format can run code, and no model loader reads such a file"
     EXTRA = "the format can run code, and the repo has other weights"
+    EXPORT = "the policy refuses this export, and the repo has other weights"
     NOT_MINIMAL = "a minimal pull takes one set of weights"
 
 
@@ -33,10 +34,11 @@ class Plan:
     """`taken` files are inspected. Each is then delivered, unless it is refused.
 
     One refused file refuses the repo. The exception is an `optional` file that is refused only
-    because it can run code: that one is left out, for the given reason.
+    because it can run code, or an export that is refused for its content: that one is left out,
+    for the given reason.
     """
 
     taken: Mapping[str, Entry] = field(default_factory=dict)
     left_out: Mapping[str, LeftOut] = field(default_factory=dict)
     optional: Mapping[str, Reason] = field(default_factory=dict)
-    findings: tuple[Finding, ...] = ()  # why no plan could be made
+    findings: tuple[Finding, ...] = ()  # why no plan could be made, or what it lacks

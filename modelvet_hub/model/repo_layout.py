@@ -68,7 +68,7 @@ class Layout:
         self._unnamed_weights = unnamed_weights
 
     def part(self, path: str) -> Part:
-        """Say what part a file plays, supposing that it is a pickle or a Keras file."""
+        """Say what part a file plays, supposing that it is a pickle."""
         entry = self._entries[path]
         if self._is_asked_for(path) or not self._weights:
             return Part.NEEDED
@@ -83,6 +83,14 @@ class Layout:
         home = self._home(path)
         beside = home in self._largest_plain
         return Part.EXTRA if beside or (not home and self._pipeline_bytes) else Part.NEEDED
+
+    def has_other_weights(self, path: str) -> bool:
+        """Tell whether an export lies beside or below weights that a loader would take instead."""
+        if self._is_asked_for(path):
+            return False
+        folders = path.split("/")[:-1]
+        above = ("/".join(folders[:depth]) for depth in range(len(folders) + 1))
+        return any(each in self._largest_plain or self._has_native_weights(each) for each in above)
 
     def is_copy(self, path: str) -> bool:
         """Tell whether another selected file holds these weights, in a form that is preferred."""

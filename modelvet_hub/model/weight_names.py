@@ -57,3 +57,9 @@ def weight_name(name: str) -> WeightName | None:
     if framework is None or not stem or name.startswith("._"):  # macOS writes those beside files
         return None
     return WeightName(framework, _LIBRARY.sub("", stem), variant[1] if variant else "", indexes > 0)
+
+
+def onnx_model_of(path: str) -> str | None:
+    """Return the ONNX model whose external data exporters would store at this path."""
+    model, replaced = _ONNX_DATA.subn(".onnx", path)
+    return model if replaced else None

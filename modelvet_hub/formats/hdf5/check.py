@@ -8,7 +8,13 @@ from dataclasses import replace
 from modelvet_hub.formats import pickles
 from modelvet_hub.formats.budget import BYTES_PER_STEP, spend
 from modelvet_hub.formats.hdf5 import objects
-from modelvet_hub.formats.hdf5.storage import MAX_BLOCK_BYTES, require, File, UnreadableHdf5, find_superblock
+from modelvet_hub.formats.hdf5.storage import (
+    MAX_BLOCK_BYTES,
+    File,
+    UnreadableHdf5,
+    find_superblock,
+    require,
+)
 from modelvet_hub.formats.inspection import Candidate, Inspection, Source
 from modelvet_hub.formats.keras.configs import Configs
 from modelvet_hub.formats.sources import Buffered, InMemory, OutOfRequests
@@ -81,7 +87,9 @@ class _Contents:
         self._is_keras |= path == "/" and name in _KERAS_ATTRIBUTES
         if value is None:
             return
-        require(value.size <= MAX_BLOCK_BYTES, f"its attribute {quoted(name)} is too large to check")
+        require(
+            value.size <= MAX_BLOCK_BYTES, f"its attribute {quoted(name)} is too large to check"
+        )
         spend(value.size / BYTES_PER_STEP)
         data = value.read(0, value.size)
         text = data.partition(b"\0")[0]

@@ -183,9 +183,11 @@ def _faults(found: _Object) -> Iterator[str]:
     classes = {*found.texts("class_name"), *found.texts("registered_name")}
     classes = {re.split(r"[>.]", name)[-1] for name in classes}
     markers = ("function_type", "output_shape_type", "mask_type")
-    if "__lambda__" in classes or any("lambda" in settings.texts(key) for key in markers):
-        yield "holds Python bytecode"
-    elif "Lambda" in classes and any(map(_is_dumped_function, settings.values("function"))):
+    if (
+        "__lambda__" in classes
+        or any("lambda" in settings.texts(key) for key in markers)
+        or ("Lambda" in classes and any(map(_is_dumped_function, settings.values("function"))))
+    ):
         yield "holds Python bytecode"
     elif "Lambda" in classes:  # Keras 2 looks for a named function in the module beside it
         for module, name in _named_functions(settings):
@@ -194,7 +196,9 @@ def _faults(found: _Object) -> Iterator[str]:
     for name in sorted(classes & _REFUSED_LAYERS.keys()):
         yield f"is a {name}, which {_REFUSED_LAYERS[name]}"
     if any(map(_HAS_VOCABULARY.search, classes)):
-        for path in (text for key in ("vocabulary", "merges", "proto") for text in settings.texts(key)):
+        for path in (
+            text for key in ("vocabulary", "merges", "proto") for text in settings.texts(key)
+        ):
             if not _BASE64.fullmatch(path):
                 yield f"reads its vocabulary from the file {quoted(path)}"
     if classes & {"TFOpLambda", "SlicingOpLambda"}:

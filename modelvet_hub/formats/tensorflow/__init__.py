@@ -18,8 +18,8 @@ RULES: tuple[Rule, ...] = (
     Rule(
         "tensorflow.file-access",
         "Graph that reaches files or the network",
-        "A TensorFlow graph is a program. Besides saving and restoring its own variables, this one "
-        "reads, writes or lists files, or sends data elsewhere, with the rights of whoever runs it.",
+        "A TensorFlow graph is a program. Besides saving and restoring its own variables, this "
+        "one reads, writes or lists files, or sends data elsewhere, with your rights.",
         _ONLY_IF_TRUSTED,
         waivable=True,
     ),

@@ -1,4 +1,4 @@
-"""Judging a SavedModel or a GraphDef. Neither has a mark, so other `.pb` files are tried as both."""
+"""Judging a SavedModel or a GraphDef. Neither has a mark, so a `.pb` file is tried as both."""
 
 from __future__ import annotations
 

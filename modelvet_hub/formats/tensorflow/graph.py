@@ -39,8 +39,14 @@ _RUN_ON_LOADING = ("saved_model_main_op", "legacy_init_op", "table_initializer")
 _VARIABLES = ("VarHandleOp", "VariableV2", "Variable")
 _LOOKED_INTO = {*REFUSED, *PRINTERS, *VOCABULARY_READERS}
 _ELEMENT_TYPES = {
-    **dict(enumerate("float32 float64 int32 uint8 int16 int8 string complex64 int64 bool".split(), 1)),
-    **{14: "bfloat16", 17: "uint16", 19: "float16", 22: "uint32", 23: "uint64"},
+    **dict(
+        enumerate("float32 float64 int32 uint8 int16 int8 string complex64 int64 bool".split(), 1)
+    ),
+    14: "bfloat16",
+    17: "uint16",
+    19: "float16",
+    22: "uint32",
+    23: "uint64",
 }
 _MAX_REMEMBERED_BYTES, _MAX_REMEMBERED = 96, 20_000
 
@@ -136,7 +142,7 @@ class Graphs:
         users: list[tuple[str, str, int]],
         frozen: bool,
     ) -> None:
-        """`constants` and `users` collect the nodes that may hold a path, and those that use one."""
+        """`constants` and `users` collect the nodes that may hold a path and that use one."""
         messages = self._messages
         name = operator = ""
         inputs, called = [], []
@@ -175,7 +181,9 @@ class Graphs:
 
     def _judge_printer(self, node: Span, subject: str) -> None:
         values = list(self._at(node, 5, 2))
-        targets = [text for each in values for path in ((2,), (1, 2)) for text in self._texts(each, *path)]
+        targets = [
+            text for each in values for path in ((2,), (1, 2)) for text in self._texts(each, *path)
+        ]
         if target := next(filter(_URL.search, targets), None):
             message = f"{subject} writes to {quoted(target)}."
             self.tally.report("tensorflow.file-access", message, node[0])
@@ -222,7 +230,9 @@ class Graphs:
                 self.parameters += _elements(self._shape(*self._at(value, 8, 2)))
         elif frozen and operator == "Placeholder" and len(self.inputs) < MAX_LISTED:
             element = self._element_type(6, *self._attribute(node, "dtype"))
-            shapes = [each for value in self._attribute(node, "shape") for each in self._at(value, 7)]
+            shapes = [
+                each for value in self._attribute(node, "shape") for each in self._at(value, 7)
+            ]
             self.inputs.append(tensor_facts(name, element, self._shape(*shapes)))
 
     def _signatures(self, meta_graph: Span) -> None:
@@ -254,7 +264,9 @@ class Graphs:
         return self._in_map(node, 5, name)
 
     def _collection(self, meta_graph: Span, name: str, *path: int) -> Iterator[Span]:
-        return (item for each in self._in_map(meta_graph, 4, name) for item in self._at(each, *path))
+        return (
+            item for each in self._in_map(meta_graph, 4, name) for item in self._at(each, *path)
+        )
 
     def _in_map(self, span: Span, number: int, key: str) -> Iterator[Span]:
         for entry in self._at(span, number):

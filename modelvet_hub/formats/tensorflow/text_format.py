@@ -20,7 +20,8 @@ Fields: TypeAlias = "dict[bytes, tuple[int, Fields]]"
 
 def _fields(**fields: int | tuple[int, Fields]) -> Fields:
     return {
-        name.encode(): (each, {}) if isinstance(each, int) else each for name, each in fields.items()
+        name.encode(): (each, {}) if isinstance(each, int) else each
+        for name, each in fields.items()
     }
 
 

@@ -23,7 +23,14 @@ _MAX_DIMS = 16
 _OPERATOR_CODES, _SUBGRAPHS = 1, 2
 _NARROW_CODE, _CUSTOM_NAME, _WIDE_CODE = 0, 1, 3
 _TENSORS, _INPUTS, _OUTPUTS, _OPERATORS = 0, 1, 2, 3
-_CODE_INDEX, _RESULTS, _CUSTOM_OPTIONS, _INTERMEDIATES, _OPTIONS_OFFSET, _OPTIONS_SIZE = 0, 2, 5, 8, 9, 10
+_CODE_INDEX, _RESULTS, _CUSTOM_OPTIONS, _INTERMEDIATES, _OPTIONS_OFFSET, _OPTIONS_SIZE = (
+    0,
+    2,
+    5,
+    8,
+    9,
+    10,
+)
 _SHAPE, _TYPE, _NAME, _IS_VARIABLE, _SHAPE_SIGNATURE = 0, 1, 3, 5, 7
 
 
@@ -84,12 +91,16 @@ class _Model:
     def _judge(self, name: str, operator: str) -> None:
         if (effect := REFUSED.get(operator)) and operator not in self._refused:
             self._refused.add(operator)
-            message = f"The operator {quoted(name)} runs TensorFlow's {operator}, which {effect.does}."
+            message = (
+                f"The operator {quoted(name)} runs TensorFlow's {operator}, which {effect.does}."
+            )
             self.tally.report(effect.rule, message)
 
     def _describe(self, subgraph: Table, computed: set[int], *, is_main: bool) -> None:
         """Count as parameters the tensors that are neither given nor computed."""
-        ends = [subgraph.integers(slot)[:MAX_LISTED] if is_main else [] for slot in (_INPUTS, _OUTPUTS)]
+        ends = [
+            subgraph.integers(slot)[:MAX_LISTED] if is_main else [] for slot in (_INPUTS, _OUTPUTS)
+        ]
         wanted, described = {*ends[0], *ends[1]}, {}
         for index, tensor in enumerate(subgraph.tables(_TENSORS)):
             if index in wanted:
