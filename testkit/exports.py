@@ -1,7 +1,7 @@
 """Builders of small ONNX, Keras, TensorFlow and TFLite files. Every payload is inert."""
 
-import io
 import json
+import tempfile
 
 import flatbuffers
 import h5py
@@ -74,11 +74,12 @@ def keras_metadata(*configs: str) -> bytes:
 
 def hdf5(fill=lambda file: None, **layout) -> bytes:
     """A file that h5py writes, with one dataset of weights and whatever `fill` adds."""
-    buffer = io.BytesIO()
-    with h5py.File(buffer, "w", **layout) as file:
-        file["layers/dense/vars/0"] = np.zeros((4, 2), np.float32)
-        fill(file)
-    return buffer.getvalue()
+    with tempfile.TemporaryFile() as stored:  # a BytesIO cannot grow to the end of a page
+        with h5py.File(stored, "w", **layout) as file:
+            file["layers/dense/vars/0"] = np.zeros((4, 2), np.float32)
+            fill(file)
+        stored.seek(0)
+        return stored.read()
 
 
 def keras_h5(*layers: dict, **layout) -> bytes:

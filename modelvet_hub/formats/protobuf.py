@@ -70,7 +70,8 @@ class Messages:
         A message that is given in several parts is their fields together.
         """
         for start, end in spans:
-            at, base, block, groups = start, self._start, self._block, []
+            at, base, block = start, self._start, self._block
+            groups: list[int] = []
             count = jumps = 0
             while at < end:
                 index = at - base

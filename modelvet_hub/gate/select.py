@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from modelvet_hub.formats.inspection import beside
+from modelvet_hub.formats.inspection import Role
 from modelvet_hub.formats.roles import named_by
 from modelvet_hub.formats.table import (
     CODE_FORMATS,
@@ -66,7 +66,8 @@ def may_be_left_out(known: Evidence, plan: Plan) -> dict[str, Entry]:
     return {
         path: entry
         for path, entry in plan.taken.items()
-        if not is_named_weights(path) and layout.part(path) is not Part.NEEDED
+        if not is_named_weights(path)
+        and (layout.part(path) is not Part.NEEDED or _is_spare_export(entry, layout))
     }
 
 
@@ -116,8 +117,9 @@ def _external_data(
     needed: set[str] = set()
     partly_read = set()
     for path in taken.keys() & known.files.keys():
-        if (seen := known.files[path].inspection) and seen.format == "onnx":
-            needed.update(beside(path, name) for name in seen.facts.get("onnx", ()))
+        if seen := known.files[path].inspection:
+            named = seen.referenced_from(path)
+            needed.update(target for target, role in named.items() if role is Role.DATA)
             if seen.unread:
                 partly_read.add(path)
     if partly_read:  # until the download shows the names, go by those that exporters use
@@ -179,6 +181,11 @@ def _code_files(
         else:
             left_out[path] = LeftOut(entry, reason, kind)
     return optional, left_out
+
+
+def _is_spare_export(entry: Entry, layout: Layout) -> bool:
+    is_export = any(row.export and row.kind_of(entry.name) for row in FORMATS)
+    return is_export and not entry.name.endswith(".json") and layout.has_other_weights(entry.path)
 
 
 def _unwritable(taken: Mapping[str, Entry]) -> tuple[Finding, ...]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from modelvet_hub.formats.impostors import identify
-from modelvet_hub.formats.inspection import Candidate, Inspection, RepoView, Source, beside
+from modelvet_hub.formats.inspection import Candidate, Inspection, RepoView, Role, Source, beside
 from modelvet_hub.formats.onnx.graph import Model
 from modelvet_hub.formats.protobuf import MalformedMessage, Messages
 from modelvet_hub.formats.sources import MAX_REQUESTS, OutOfRequests
@@ -60,7 +60,9 @@ def _described(model: Model, unread: str | None) -> Inspection:
         description |= {"inputs": model.inputs, "outputs": model.outputs}
     data_files = {name: list(noted) for name, noted in model.tensors.data_files.items()}
     facts = {"onnx": data_files, "description": description}
-    return Inspection("onnx", model.tally.findings, summary, facts=facts, unread=unread)
+    named = dict.fromkeys(data_files, Role.DATA)
+    findings = model.tally.findings
+    return Inspection("onnx", findings, summary, facts=facts, references=named, unread=unread)
 
 
 def _malformed(source: Source, error: MalformedMessage) -> Finding:
