@@ -114,6 +114,8 @@ def _external_data(
 ) -> tuple[list[str], tuple[Finding, ...]]:
     """List the files that hold the tensors of the taken ONNX models, and warn of excluded ones."""
     listed, selection = known.listing.entries, known.selection
+    if not selection.external_data:
+        return [], ()
     needed: set[str] = set()
     partly_read = set()
     for path in taken.keys() & known.files.keys():

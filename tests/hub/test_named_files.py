@@ -131,9 +131,9 @@ def test_the_command_pulls_several_named_files_from_a_mirror_with_no_api(hub, ma
     [("X-Repo-Commit", None), ("X-Linked-Etag", '"../../x"'), ("X-Linked-Size", "-1")],
 )
 def test_the_api_is_asked_if_the_headers_will_not_do(hub, here, name, value):
-    hub.add("org/m", {"data.onnx": b"\x08" * 100})
+    hub.add("org/m", {"data.bin": b"\x08" * 100})
     hub.faults.append(on("resolve", faults.header(name, value)))
-    assert fetched("data.onnx") == b"\x08" * 100 and len(hub.api_requests) == 2
+    assert fetched("data.bin") == b"\x08" * 100 and len(hub.api_requests) == 2
 
 
 def test_headers_that_name_another_commit_than_the_pinned_one_are_an_error(hub, here):

@@ -22,10 +22,11 @@ from modelvet_hub import (
 )
 from modelvet_hub.api import drop_ins
 from testkit import models
+from testkit.exports import onnx_model
 from testkit.machine import blocked_by, outcomes, words
 
 NEEDED = {"config.json": b"{}", "model.safetensors": models.safetensors()}
-FILES = NEEDED | {"onnx/model.onnx": b"\x08\x07" * 512, "my notes/a.txt": b"a"}
+FILES = NEEDED | {"onnx/model.onnx": onnx_model(), "my notes/a.txt": b"a"}
 QUANTS = {
     "m-Q4_0.gguf": models.gguf(seed=4),
     "mmproj-m-Q4_0.gguf": models.gguf(seed=5),

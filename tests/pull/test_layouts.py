@@ -7,6 +7,7 @@ import pytest
 
 from testkit import models
 from testkit.checkpoints import torch_zip
+from testkit.exports import hdf5, onnx_model
 from testkit.machine import blocked_by, findings, outcomes, words
 
 WEIGHTS, TENSORS, CODE = models.safetensors(), torch_zip(), torch_zip(models.CODE_PICKLE)
@@ -29,8 +30,10 @@ PIPELINE = json.dumps({"_class_name": "DDPMPipeline", "unet": ["diffusers", "UNe
 # Each is what is delivered, what is left out with a note, and what is left out with a warning.
 ACCEPTED = {
     "transformers": (
-        CONFIG | {"model.safetensors": WEIGHTS, "onnx/model.onnx": b"\x08\x07onnx"},
-        {"pytorch_model.bin": TENSORS, "tf_model.h5": b"\x89HDF", "training_args.bin": CODE},
+        CONFIG
+        | {"model.safetensors": WEIGHTS, "onnx/model.onnx": onnx_model()}
+        | {"tf_model.h5": hdf5()},
+        {"pytorch_model.bin": TENSORS, "training_args.bin": CODE},
         {},
     ),
     "sharded": (

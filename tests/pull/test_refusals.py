@@ -58,18 +58,17 @@ def test_a_format_is_found_by_name_in_any_case_and_by_content(hub, machine, name
 
 
 def test_a_pickle_beside_weights_is_skipped_and_otherwise_judged(hub, machine):
-    files = {"model.safetensors": GOOD, "pytorch_model.bin": torch_zip(), "tf_model.h5": b"\x89HDF"}
+    files = {"model.safetensors": GOOD, "pytorch_model.bin": torch_zip()}
     commit = hub.add("org/m", files | {"rust_model.ot": torch_zip()})
     code, report = machine.report("pull", "org/m")
     assert code == 0 and blocked_by(report) == set()
-    assert outcomes(report)["pytorch_model.bin"] == outcomes(report)["tf_model.h5"] == "skipped"
+    assert outcomes(report)["pytorch_model.bin"] == "skipped"
     assert outcomes(report)["rust_model.ot"] == "skipped"
-    assert not [path for path in machine.published() if path.endswith((".bin", ".h5", ".ot"))]
+    assert not [path for path in machine.published() if path.endswith((".bin", ".ot"))]
     assert hub.bytes_sent("pytorch_model.bin") == 0
-    assert outcomes(machine.report("audit", "org/m", "--allow", "pickle.code")[1]) == {
-        **dict.fromkeys(hub.repos["org/m"].commits[commit], "accepted"),
-        "tf_model.h5": "skipped",
-    }
+    assert outcomes(machine.report("audit", "org/m", "--allow", "pickle.code")[1]) == dict.fromkeys(
+        hub.repos["org/m"].commits[commit], "accepted"
+    )
     assert "Skipped 'pytorch_model.bin'" in words(machine.cli("pull", "org/m").stderr)
     for arguments in (["model.safetensors", "pytorch_model.bin"], ["--include", "*.bin"]):
         assert blocked_by(machine.report("pull", "org/m", *arguments)[1]) == {"pickle.tensors-only"}

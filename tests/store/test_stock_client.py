@@ -10,6 +10,7 @@ import pytest
 
 from modelvet_hub import safe_hf_hub_download, safe_snapshot_download, scan
 from testkit import models
+from testkit.exports import onnx_model
 from testkit.faults import on
 
 WEIGHTS = models.safetensors(1 << 20)
@@ -41,7 +42,7 @@ def test_a_snapshot_with_files_left_out_is_listed_and_complete(hub, here, where,
 
 @needs_trees
 def test_a_minimal_snapshot_is_complete_and_a_fuller_pull_lists_the_rest(hub, here):
-    commit = hub.add("org/m", FILES | {"onnx/model.onnx": bytes(1 << 20)})
+    commit = hub.add("org/m", FILES | {"onnx/model.onnx": onnx_model()})
     listed = here.cache / f"models--org--m/trees/{commit}.json"
     safe_snapshot_download("org/m", minimal=True)
     assert hf.snapshot_download("org/m", local_files_only=True)

@@ -7,7 +7,8 @@ from dataclasses import replace
 
 from modelvet_hub.formats import pickles
 from modelvet_hub.formats.budget import BYTES_PER_STEP, spend
-from modelvet_hub.formats.hdf5 import objects
+from modelvet_hub.formats.containers import ZIP_MAGIC
+from modelvet_hub.formats.hdf5 import by_content, objects
 from modelvet_hub.formats.hdf5.storage import (
     MAX_BLOCK_BYTES,
     File,
@@ -31,7 +32,9 @@ _NUMBERED_PICKLE = re.compile(rb"\x80[\x02-\x05]")
 
 
 def inspect(file: Candidate) -> Inspection | None:
-    if file.kind == "keras" and file.head.startswith(b"PK\x03\x04"):
+    is_zip = file.head.startswith(ZIP_MAGIC)
+    is_keras_zip = is_zip and "keras" in (file.kind, file.container_format)
+    if is_keras_zip and not by_content(file.head):
         return None
     read_ahead = 8 << 10 if file.source.cheap else 128 << 10
     source = Buffered(file.source, read_ahead=read_ahead, requests=_MAX_REQUESTS)
@@ -120,9 +123,8 @@ class _Contents:
 
     def _pickle(self, holder: str, value: Source) -> None:
         """Show bytes to the pickle check, as a file that a loader may unpickle."""
-        kind = pickles.FORMAT.kind_of("value.bin") or ""
-        candidate = Candidate(value, self._file.profile, kind, depth=self._file.depth + 1)
-        seen = pickles.FORMAT.inspect(candidate)
+        member = replace(self._file, source=value, kind=pickles.OPENED_AS_PICKLE)
+        seen = pickles.FORMAT.inspect(replace(member, container_format=""))
         if seen and seen.unread:
             raise OutOfRequests
         for finding in seen.findings if seen else ():

@@ -10,7 +10,7 @@ from modelvet_hub.formats.keras import METADATA
 from modelvet_hub.formats.keras.configs import MAX_CONFIG_BYTES, Configs
 from modelvet_hub.formats.protobuf import MalformedMessage, Messages, tag
 from modelvet_hub.formats.side_files import inspect_side_file
-from modelvet_hub.formats.sources import OutOfRequests
+from modelvet_hub.formats.sources import OutOfRequests, fits
 
 # The key of every Keras object, or an escape that could stand for one of its characters.
 _MAY_BE_KERAS = re.compile(rb'"class_name"|\\u00[5-7]')
@@ -20,12 +20,13 @@ _NODE, _NODE_PATH, _NODE_CONFIG = tag(1), tag(3), tag(5)
 def inspect(file: Candidate) -> Inspection | None:
     if file.kind == METADATA:
         return _inspect_metadata(file.source)
-    size = file.source.size
     # A small file has been read whole. A large one is usually data, unless its name or start says.
-    if size <= SMALL_FILE_BYTES:
-        wanted = _may_be_keras(file.source.read(0, size))
+    if fits(file.source, SMALL_FILE_BYTES):
+        wanted = _may_be_keras(file.source.read(0, SMALL_FILE_BYTES))
     else:
-        wanted = bool(file.kind) or (size <= MAX_CONFIG_BYTES and b'"class_name"' in file.head)
+        wanted = bool(file.kind) or (
+            b'"class_name"' in file.head and fits(file.source, MAX_CONFIG_BYTES)
+        )
     if not wanted:
         return None
     seen = inspect_side_file(file.source, "config", MAX_CONFIG_BYTES, _judge_json)

@@ -40,7 +40,21 @@ _VARIABLES = ("VarHandleOp", "VariableV2", "Variable")
 _LOOKED_INTO = {*REFUSED, *PRINTERS, *VOCABULARY_READERS}
 _ELEMENT_TYPES = {
     **dict(
-        enumerate("float32 float64 int32 uint8 int16 int8 string complex64 int64 bool".split(), 1)
+        enumerate(
+            [
+                "float32",
+                "float64",
+                "int32",
+                "uint8",
+                "int16",
+                "int8",
+                "string",
+                "complex64",
+                "int64",
+                "bool",
+            ],
+            1,
+        )
     ),
     14: "bfloat16",
     17: "uint16",
