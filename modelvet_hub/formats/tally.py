@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import re
 from collections import Counter
+from contextlib import AbstractContextManager
 from dataclasses import replace
 
+from modelvet_hub.formats.budget import allowance
+from modelvet_hub.formats.inspection import Candidate
 from modelvet_hub.model.findings import Finding
 
 MAX_FINDINGS_PER_RULE = 3
 MAX_LISTED = 256  # kinds of operator or layer, inputs or outputs that a description keeps
 MAX_NAME_LENGTH = 120
 
+_BYTES_PER_EARNED_STEP, _MAX_EARNED_STEPS = 6, 20_000_000
 _ROOTED = re.compile(r"[/\\]|[A-Za-z][A-Za-z0-9+.-]*:(?=[/\\])|[A-Za-z]:")
 
 
@@ -49,6 +53,12 @@ class Tally:
                 message = f"{findings[index].message} The file has {more:,} more like this."
                 findings[index] = replace(findings[index], message=message)
         return tuple(findings)
+
+
+def allowance_of(file: Candidate) -> AbstractContextManager[None]:
+    """Give a large graph the steps that its own size earns. Packed data earns none."""
+    earned = 0 if file.depth else file.source.size / _BYTES_PER_EARNED_STEP
+    return allowance(min(earned, _MAX_EARNED_STEPS))
 
 
 def tensor_facts(name: str, element: str | None, shape: list[int | str] | None) -> object:

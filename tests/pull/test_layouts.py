@@ -71,8 +71,7 @@ ACCEPTED = {
 # Each is the repo, and the one rule that has to be allowed.
 REFUSED = {
     "bin only": (
-        CONFIG
-        | {"pytorch_model.bin": TENSORS, "training_args.bin": CODE, "tf_model.h5": b"\x89HDF"},
+        CONFIG | {"pytorch_model.bin": TENSORS, "training_args.bin": CODE, "tf_model.h5": hdf5()},
         "pickle.tensors-only",
     ),
     "a module as a pickle": (
@@ -118,7 +117,7 @@ def test_a_layout_that_needs_one_rule_allowed(hub, machine, layout):
     code, report = machine.report("pull", "org/m")
     assert (code, blocked_by(report)) == (1, {rule})
     code, report = machine.report("pull", "org/m", "--allow", rule)
-    assert (code, delivered(report)) == (0, files.keys() - {"training_args.bin", "tf_model.h5"})
+    assert (code, delivered(report)) == (0, files.keys() - {"training_args.bin"})
 
 
 @pytest.mark.parametrize(

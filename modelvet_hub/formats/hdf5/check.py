@@ -19,7 +19,7 @@ from modelvet_hub.formats.hdf5.storage import (
 from modelvet_hub.formats.inspection import Candidate, Inspection, Source
 from modelvet_hub.formats.keras.configs import Configs
 from modelvet_hub.formats.sources import Buffered, InMemory, OutOfRequests
-from modelvet_hub.formats.tally import MAX_FINDINGS_PER_RULE
+from modelvet_hub.formats.tally import MAX_FINDINGS_PER_RULE, allowance_of
 from modelvet_hub.model.findings import Finding
 from modelvet_hub.model.wording import quoted
 
@@ -43,8 +43,9 @@ def inspect(file: Candidate) -> Inspection | None:
         if (base := find_superblock(source)) is None:
             nor_zip = ", nor like the zip that Keras 3 writes" if file.kind == "keras" else ""
             raise UnreadableHdf5(f"it does not start like one{nor_zip}")
-        for found in objects.walk(File(source, base)):
-            contents.add(found)
+        with allowance_of(file):
+            for found in objects.walk(File(source, base)):
+                contents.add(found)
     except UnreadableHdf5 as error:
         message = f"This file cannot be read as an HDF5 file: {error}."
         contents.configs.tally.report("hdf5.unreadable", message)

@@ -25,47 +25,16 @@ _KERAS_MODULE = re.compile(
 )
 # The parts of Keras that only compute. Its utils, saving and callbacks reach files and the network.
 _COMPUTING_PARTS = frozenset(
-    [
-        "activations",
-        "applications",
-        "backbones",
-        "backend",
-        "constraints",
-        "dtype_policies",
-        "engine",
-        "feature_column",
-        "initializers",
-        "layers",
-        "legacy",
-        "losses",
-        "metrics",
-        "mixed_precision",
-        "models",
-        "ops",
-        "optimizer_v2",
-        "optimizers",
-        "premade_models",
-        "quantizers",
-        "random",
-        "regularizers",
-        "samplers",
-        "tokenizers",
-        "trainers",
-    ]
+    """
+    activations applications backbones backend constraints dtype_policies engine feature_column
+    initializers layers legacy losses metrics mixed_precision models ops optimizer_v2 optimizers
+    premade_models quantizers random regularizers samplers tokenizers trainers
+    """.split()  # noqa: SIM905
 )
 _OTHER_PARTS = frozenset(
-    [
-        "callbacks",
-        "config",
-        "datasets",
-        "export",
-        "preprocessing",
-        "saving",
-        "testing",
-        "tools",
-        "utils",
-        "wrappers",
-    ]
+    """
+    callbacks config datasets export preprocessing saving testing tools utils wrappers
+    """.split()  # noqa: SIM905
 )
 _KNOWN_OUTSIDE_THOSE = ("FeatureSpace", "Feature", "Cross", "gelu_approximate", "clone_initializer")
 _FUNCTION_WITH_EFFECTS = re.compile(

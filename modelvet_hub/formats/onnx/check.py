@@ -10,13 +10,14 @@ from modelvet_hub.formats.inspection import Candidate, Inspection, RepoView, Rol
 from modelvet_hub.formats.onnx.graph import Model
 from modelvet_hub.formats.protobuf import MalformedMessage, Messages
 from modelvet_hub.formats.sources import MAX_REQUESTS, OutOfRequests
-from modelvet_hub.formats.tally import Tally
+from modelvet_hub.formats.tally import Tally, allowance_of
 from modelvet_hub.model.findings import Finding, Located
 from modelvet_hub.model.wording import quoted
 
 
 def inspect(file: Candidate) -> Inspection | None:
-    return inspect_onnx(file.source, named=bool(file.kind))
+    with allowance_of(file):
+        return inspect_onnx(file.source, named=bool(file.kind))
 
 
 def inspect_onnx(source: Source, *, named: bool, requests: int = MAX_REQUESTS) -> Inspection | None:

@@ -9,7 +9,7 @@ from modelvet_hub.formats.impostors import identify
 from modelvet_hub.formats.inspection import Candidate, Inspection
 from modelvet_hub.formats.protobuf import MalformedMessage, Messages, tag
 from modelvet_hub.formats.sources import InMemory, OutOfRequests
-from modelvet_hub.formats.tally import MAX_LISTED, Tally, tensor_facts
+from modelvet_hub.formats.tally import MAX_LISTED, Tally, allowance_of, tensor_facts
 from modelvet_hub.formats.tensorflow.operators import REFUSED
 from modelvet_hub.formats.tflite import by_content
 from modelvet_hub.formats.tflite.flatbuffer import MalformedBuffer, Pages, Table, flexbuffer_text
@@ -39,7 +39,8 @@ def inspect(file: Candidate) -> Inspection | None:
     try:
         if not by_content(file.head):
             raise MalformedBuffer("it lacks the mark TFL3")
-        model.walk()
+        with allowance_of(file):
+            model.walk()
     except (MalformedBuffer, MalformedMessage) as error:
         fault = Finding("tflite.malformed", f"This file cannot be read as a TFLite model: {error}.")
         if impostor := identify(file.head, file.source.size, "TFLite"):
