@@ -103,7 +103,7 @@ def test_a_model_cut_anywhere_is_refused():
     ],
 )
 def test_what_is_wrong_is_said(data, said):
-    assert said in message(NAME, data)
+    assert said in inspect(NAME, data).findings[0].message
 
 
 def test_unknown_fields_and_groups_are_passed_over():
