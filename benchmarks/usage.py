@@ -38,7 +38,7 @@ def year_of_events() -> Iterator[Event]:
         for file in range(FILES):
             yield Event(
                 time=start + YEAR_SECONDS * number / downloads,
-                kind=Kind.DELIVERED,
+                kind=Kind.REFUSED if repo % 50 == 49 else Kind.DELIVERED,
                 user="ci" if host == number else f"user-{user}",
                 address=f"10.{host >> 16}.{host >> 8 & 255}.{host & 255}",
                 repo=f"org/model-{repo}",

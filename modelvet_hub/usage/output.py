@@ -83,16 +83,18 @@ def _iso(seconds: int) -> str:
 
 
 def _overview(database: Connection) -> Iterator[str]:
-    models = queries.models(database)
-    if not models:
-        yield "The server has not delivered anything yet."
+    lists = {"Delivered": queries.models(database), "Refused": queries.refused_models(database)}
+    if not any(lists.values()):
+        yield "The server has not delivered or refused anything yet."
         return
-    yield from _table(
-        ("Repo", "First use", "Last use", "Users"),
-        [(m.repo, minute(m.first), minute(m.last), few(m.users)) for m in models],
-    )
-    yield ""
-    yield "Times are UTC. Name a repo to see its users, refusals and files."
+    for title, models in lists.items():
+        if models:
+            yield from _table(
+                (title, "First use", "Last use", "Users"),
+                [(m.repo, minute(m.first), minute(m.last), few(m.users)) for m in models],
+            )
+            yield ""
+    yield "Times are UTC. Name a repo to see its commits, files and rules."
 
 
 def _details(database: Connection, subject: Subject) -> Iterator[str]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 from dataclasses import dataclass
-from sqlite3 import Connection
+from sqlite3 import Connection, Cursor
 from typing import NamedTuple
 
 from modelvet_hub.model.address import parse_address
@@ -182,7 +182,17 @@ def models(database: Connection, search: str = "") -> list[Model]:
         f"{matching if search else ''} GROUP BY repo ORDER BY max(last) DESC",
         {"text": search},
     )
-    return [Model(repo, json.loads(names), first, last) for repo, names, first, last in rows]
+    return _models(rows)
+
+
+def refused_models(database: Connection) -> list[Model]:
+    """List the repos that somebody was refused, the latest first."""
+    rows = database.execute(
+        f"SELECT repo, json_group_array(DISTINCT {_WHO}), min(first), max(last) "
+        "FROM uses INDEXED BY uses_refused WHERE decision = 'refused' "
+        "GROUP BY repo ORDER BY max(last) DESC"
+    )
+    return _models(rows)
 
 
 def delivered_files(database: Connection, subject: Subject, most: int) -> list[StoredFile]:
@@ -252,6 +262,10 @@ def traffic(database: Connection, first_hour: int, hours: int) -> dict[int, Traf
         {"first": first_hour, "hours": hours},
     )
     return {step: Traffic(*counts) for step, *counts in rows}
+
+
+def _models(rows: Cursor) -> list[Model]:
+    return [Model(repo, json.loads(names), first, last) for repo, names, first, last in rows]
 
 
 def _files(database: Connection, clause: str, values: dict[str, object]) -> list[StoredFile]:

@@ -67,7 +67,9 @@ def test_a_record_has_its_first_and_last_use(machine, record):
     text = machine.cli("usage", "org/m").stdout
     assert "delivered to 1 user" in text and DIGEST in text
     assert "2026-12-29 12:00  2026-12-30 12:00" in text
-    assert "org/other" in machine.cli("usage").stdout
+    record(event(repo="org/bad", kind=Kind.REFUSED))
+    delivered, _, refused = machine.cli("usage").stdout.partition("Refused")
+    assert "org/other" in delivered and "org/bad" in refused and "org/bad" not in delivered
 
 
 @pytest.mark.parametrize(
