@@ -51,6 +51,9 @@ def _import_repo(context: gate.Context, archive: Archive, repo: ArchivedRepo) ->
     if pinned:
         address = pinned.address  # the ref that is set is the lock's, and not the archive's
     store = context.store(address)
+    # The copy stands for the repo on this machine's own endpoint, as a pulled one does.
+    place = {"endpoint": context.client.public_endpoint, "repo_type": address.repo_type}
+    repo = replace(repo, listing=repo.listing.with_metadata(place))
     repo = _with_the_cards_license(repo, ArchiveOrigin(archive, repo, address, store))
     request = gate.Request(ArchiveOrigin(archive, repo, address, store), store=store)
     return gate.deliver(context, gate.vet(context, request), store).report
