@@ -6,14 +6,11 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Set
 from dataclasses import dataclass, replace
 
-from modelvet_hub.formats.budget import Budget, OverBudget
-from modelvet_hub.formats.inspection import RepoView
-from modelvet_hub.formats.routing import check_repo
 from modelvet_hub.formats.table import CODE_FORMATS
-from modelvet_hub.gate import policy_findings
+from modelvet_hub.gate import check_findings, policy_findings
 from modelvet_hub.gate.convertible import Conversions
 from modelvet_hub.gate.evidence import Evidence, Examined
 from modelvet_hub.gate.file_reports import error_of, inspected_report, unread_report
@@ -21,7 +18,6 @@ from modelvet_hub.model.errors import (
     CouldNotCheck,
     Incomplete,
     RefusedByServer,
-    WrongBytes,
     describe,
 )
 from modelvet_hub.model.findings import Finding, Located, Severity
@@ -35,7 +31,6 @@ from modelvet_hub.policy.policy import Policy, blocks_explicitly, judge, waived
 from modelvet_hub.rules import CATALOGUE
 
 _CODE_RULES = frozenset(rule for rules in CODE_FORMATS.values() for rule in rules)
-_REFETCH = "Pull the repo again while online: a damaged copy is fetched afresh."
 
 
 @dataclass(frozen=True)
@@ -66,21 +61,29 @@ def decide(evidence: Evidence, policy: Policy) -> Verdict:
         (banned if about in plan.left_out else found.about)[about].append(ban)
     found.add(policy_findings.age(evidence, policy))
     found.add((None, finding) for finding in (*evidence.findings, *plan.findings))
-    found.add((None, finding) for finding in _server_findings(evidence.failure))
+    found.add((None, finding) for finding in check_findings.of_server(evidence.failure))
     conversions = Conversions(evidence)
     for path in plan.taken:
-        own = conversions.findings(path, _own_findings(evidence.files[path]))
+        own = conversions.findings(path, check_findings.of_file(evidence.files[path]))
         found.add((path, finding) for finding in own)
     if plan.taken or plan.left_out:
-        found.add(_departures(evidence))
+        found.add(check_findings.against_attestations(evidence))
 
-    spared = {path: reason for path, reason in plan.optional.items() if found.only_runs_code(path)}
-    for path, reason in spared.items():
-        found.leave_out(path, reason)
-    kept = [path for path in plan.taken if path not in spared]
+    optional = {path: reason for path, reason in plan.optional.items() if path in plan.taken}
+    for path, reason in optional.items():
+        if reason is not Reason.EXPORT:
+            found.spare_if_only(path, _CODE_RULES)
     # One of these very checks may be what failed. A caller may use an incomplete copy, though.
+    together: list[Located] = []
     if not evidence.failure or isinstance(evidence.failure, Incomplete):
-        found.add(_across_files(evidence, kept))
+        together += check_findings.across_files(evidence, found.kept())
+        found.add(together)
+    for path, reason in optional.items():
+        # An export that is faulty in any way must not hold back the weights beside it.
+        if reason is Reason.EXPORT and (inspection := evidence.files[path].inspection):
+            faults = [*inspection.findings, *(fault for at, fault in together if at == path)]
+            found.spare_if_only(path, {fault.rule for fault in faults})
+    kept, spared = found.kept(), found.spared
     found.add(policy_findings.licenses(evidence, policy, kept))
     doubts = [found.judged(None, doubt) for doubt in policy_findings.unknowns(evidence, policy)]
     found.about[None] += (doubt for doubt in doubts if not doubt.blocks)
@@ -112,15 +115,7 @@ def decide(evidence: Evidence, policy: Policy) -> Verdict:
         contact=policy.contact,
         base_models=listing.base_models,
     )
-    failure = None if isinstance(evidence.failure, RefusedByServer) else evidence.failure
-    if not failure and (doubt := next((doubt for doubt in doubts if doubt.blocks), None)):
-        failure = CouldNotCheck(f"{doubt.message} {doubt.advice} ({doubt.rule})")
-    # Callers may go on to use the part of a copy that is here, so a refusal comes first.
-    if evidence.lacking and not failure and report.outcome is not Outcome.REJECTED:
-        lacking = some(evidence.lacking)
-        failure = Incomplete(
-            f"The copy on this disk lacks {lacking}. Pull it with the Hub at hand."
-        )
+    failure = _failure(evidence, doubts, report.outcome)
     if not failure and report.outcome is Outcome.ACCEPTED:
         failure = conversions.absent()
     report.error = describe(failure) if failure else None
@@ -128,11 +123,27 @@ def decide(evidence: Evidence, policy: Policy) -> Verdict:
     return Verdict(report, evidence, policy, next(filter(None, errors), failure))
 
 
+def _failure(evidence: Evidence, doubts: list[Finding], outcome: Outcome) -> Exception | None:
+    """Return what kept the repo as a whole from being checked.
+
+    Callers may go on to use an incomplete copy, so a refusal or any other error comes first.
+    """
+    failure = None if isinstance(evidence.failure, RefusedByServer) else evidence.failure
+    doubt = next((doubt for doubt in doubts if doubt.blocks), None)
+    if doubt and (not failure or isinstance(failure, Incomplete)):
+        return CouldNotCheck(f"{doubt.message} {doubt.advice} ({doubt.rule})")
+    if evidence.lacking and not failure and outcome is not Outcome.REJECTED:
+        lacking = some(evidence.lacking)
+        return Incomplete(f"The copy on this disk lacks {lacking}. Pull it with the Hub at hand.")
+    return failure
+
+
 class _Judged:
     """The findings so far, each with its severity, by the path that they are about."""
 
     def __init__(self, evidence: Evidence, policy: Policy) -> None:
         self.about: dict[str | None, list[Finding]] = defaultdict(list)
+        self.spared: dict[str, Reason] = {}  # the optional files that are left out after all
         self._evidence, self._policy = evidence, policy
 
     def add(self, findings: Iterable[Located]) -> None:
@@ -160,17 +171,23 @@ class _Judged:
             return waived(judged, f"signed by {signer}")
         return judged
 
-    def only_runs_code(self, path: str) -> bool:
-        """Tell whether a file is refused, and for nothing but being able to run code."""
-        blocking = {finding.rule for finding in self.about[path] if finding.blocks}
-        return bool(blocking) and blocking <= _CODE_RULES and not self._evidence.files[path].failure
+    def kept(self) -> list[str]:
+        return [path for path in self._evidence.plan.taken if path not in self.spared]
 
-    def leave_out(self, path: str, reason: Reason) -> None:
-        """Turn a file's findings into notes, and warn if the model may miss the file."""
-        rule = next(finding.rule for finding in self.about[path] if finding.blocks)
-        self.about[path] = [replace(f, severity=Severity.NOTE) for f in self.about[path]]
-        if reason is Reason.EXTRA:
-            self.add([(path, _left_out_warning(self._evidence.plan.taken[path], rule))])
+    def spare_if_only(self, path: str, rules: Set[str]) -> None:
+        """Leave an optional file out if it is refused, and under none but these rules.
+
+        Its findings become notes, with a warning if the model may miss the file.
+        """
+        blocking = [finding for finding in self.about[path] if finding.blocks]
+        plan = self._evidence.plan
+        if self._evidence.files[path].failure or not blocking:
+            return
+        if all(finding.rule in rules for finding in blocking):
+            self.spared[path] = reason = plan.optional[path]
+            self.about[path] = [replace(f, severity=Severity.NOTE) for f in self.about[path]]
+            if reason in (Reason.EXTRA, Reason.EXPORT):
+                self.add([(path, _left_out_warning(plan.taken[path], blocking[0], reason))])
 
     def _signer_of_pickle(self, path: str, sha256: str | None, finding: Finding) -> str | None:
         """A trusted signer's pickles are let through, unless the policy blocks them by name."""
@@ -182,62 +199,17 @@ class _Judged:
         return next((s.signer for s in signatures if s.vouches_for(path, sha256)), None)
 
 
-def _own_findings(examined: Examined) -> Iterator[Finding]:
-    if examined.inspection:
-        yield from examined.inspection.findings
-    if isinstance(examined.failure, WrongBytes):
-        advice = _REFETCH if examined.file.entry.local else None
-        yield Finding("transfer.digest-mismatch", str(examined.failure), advice=advice)
-    yield from _server_findings(examined.failure)
-
-
-def _server_findings(failure: Exception | None) -> Iterator[Finding]:
-    """Pass on a server's refusal. It may know rules that this release does not."""
-    if isinstance(failure, RefusedByServer):
-        advice = (
-            f"Your team's gate at {failure.host} refused this, so a waiver on this machine would "
-            f"not help. Ask {failure.contact or 'whoever runs it'} to review it."
-        )
-        for rule, message in failure.reasons:
-            known = rule if rule in CATALOGUE else "policy.server"
-            yield Finding(known, message, advice=advice, by_server=True)
-
-
-def _departures(evidence: Evidence) -> Iterator[Located]:
-    """Compare the files with each attestation. A file that could not be read has its error."""
-    listing, taken = evidence.listing, evidence.plan.taken
-    read = {path: evidence.files[path] for path in taken}
-    sha256s = {path: examined.sha256 for path, examined in read.items() if examined.inspection}
-    for attestation in evidence.attestations:
-        whole_repo = attestation.signer and not listing.partial
-        paths = listing.paths.union(attestation.pins) if whole_repo else taken
-        compared = [path for path in paths if path in sha256s or path not in taken]
-        yield from attestation.differences(listing, compared, sha256s)
-
-
-def _across_files(evidence: Evidence, kept: Iterable[str]) -> Iterable[Located]:
-    listing = evidence.listing
-    together = {**evidence.siblings, **{path: evidence.files[path] for path in kept}}
-    inspected = {path: each.inspection for path, each in together.items() if each.inspection}
-    # A partial listing lacks what was never asked for; a whole pull from it must still be whole.
-    complete = listing.knows_every_path or not evidence.selection.names_only
-    sizes = {path: entry.size for path, entry in listing.entries.items()}
-    try:
-        with Budget(evidence.steps_allowed, evidence.steps_spent).in_force():
-            found = check_repo(RepoView(inspected, listing.all_paths, complete, sizes))
-    except OverBudget as error:
-        return [(None, error.finding)]
-    return [(path, finding) for path, finding in found if path not in evidence.siblings]
-
-
-def _left_out_warning(entry: Entry, rule: str) -> Finding:
-    if is_training_state(entry.name):
+def _left_out_warning(entry: Entry, cause: Finding, reason: Reason) -> Finding:
+    if reason is Reason.EXPORT:
+        harm = f"{cause.message} The repo's other weights are delivered."
+    elif is_training_state(entry.name):
         harm = "Training that resumes from here may start this state afresh without saying so."
     else:
         harm = "It is no copy of the other weights, so whatever uses it may fail or go without it."
-    return Finding(
-        "repo.left-out",
-        f"It was left out, because the policy refuses it ({rule}). {harm}",
-        advice=f'To get it, pull again with --allow {rule}, or allow=["{rule}"] in Python. '
-        "To do without it and silence this warning, exclude it.",
-    )
+    rule, advice = cause.rule, "To do without it and silence this warning, exclude it."
+    if CATALOGUE[rule].waivable:
+        advice = (
+            f'To get it, pull again with --allow {rule}, or allow=["{rule}"] in Python. {advice}'
+        )
+    message = f"It was left out, because the policy refuses it ({rule}). {harm}"
+    return Finding("repo.left-out", message, advice=advice)

@@ -26,8 +26,10 @@ def inspected_report(
         outcome = Outcome.ERROR
     elif spared:
         outcome = Outcome.SKIPPED
+    elif inspection.format == "unknown" or inspection.unread:
+        outcome = Outcome.UNVERIFIED
     else:
-        outcome = Outcome.UNVERIFIED if inspection.format == "unknown" else Outcome.ACCEPTED
+        outcome = Outcome.ACCEPTED
     return FileReport(
         entry.path,
         entry.size,

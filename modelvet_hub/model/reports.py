@@ -9,10 +9,6 @@ from enum import StrEnum
 from modelvet_hub.model.conversion import Converted
 from modelvet_hub.model.findings import Finding
 
-WEIGHT_FORMATS = ("gguf", "safetensors")
-# The formats that can run code as they are loaded, each with the rules that say so.
-CODE_FORMATS = {"pickle": ("pickle.code", "pickle.tensors-only"), "keras": ("keras.code",)}
-
 
 class Outcome(StrEnum):
     ACCEPTED = "accepted"

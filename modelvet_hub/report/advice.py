@@ -31,7 +31,7 @@ def in_full(repo: RepoReport, file: FileReport | None, finding: Finding) -> str:
     parts = [next_step(finding)]
     if finding.blocks and repo.contact:
         parts.insert(0, f"({whom_to_ask(repo)})")
-    if finding.blocks and file and file.convertible:
+    if file and file.convertible and (finding.blocks or finding.rule == "repo.left-out"):
         parts.append(CONVERT)
     if can_be_allowed(finding):
         if command := allow_command(repo, finding.rule):

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from modelvet_hub.model.findings import Finding, Severity
 from modelvet_hub.model.reports import FileReport, Outcome, RepoReport
 from modelvet_hub.model.wording import counted, human_size, some, visible
+from modelvet_hub.report.advice import CONVERT
 from modelvet_hub.report.grouping import AlikeFindings, FileFinding, grouped
 
 MAX_VARIANTS = 5
@@ -104,8 +105,16 @@ def left_out_warnings(repo: RepoReport) -> list[str]:
 
 def warning_text(repo: RepoReport, group: AlikeFindings) -> str:
     """Put a group of findings into one inert line, for a log or for `warnings.warn`."""
-    parts = [f"{repo.label}:", *statements(group), *own_advice(group.first)]
+    parts = [f"{repo.label}:", *statements(group), *group_advice(group)]
     return visible(f"{' '.join(parts)} ({group.first.rule})")
+
+
+def group_advice(group: AlikeFindings) -> list[str]:
+    """Give a group's own advice. For a file that was left out, converting it comes first."""
+    lines = own_advice(group.first)
+    if lines and group.first.rule == "repo.left-out" and all(f.convertible for f in group.files):
+        lines[0] = f"{CONVERT} {lines[0]}"
+    return lines
 
 
 def own_advice(finding: Finding) -> list[str]:

@@ -250,7 +250,7 @@ def _lines(group: AlikeFindings) -> Iterator[RenderableType]:
     for statement in sentences.statements(group):
         line = labelled(f"{label}:", statement, COLOURS[finding.severity])
         yield line.append(f" ({sentences.rule_label(finding)})", "dim")
-    for number, advised in enumerate(sentences.own_advice(finding)):
+    for number, advised in enumerate(sentences.group_advice(group)):
         yield Command(advised) if number else plain(advised)  # further lines are there to be copied
 
 

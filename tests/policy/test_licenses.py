@@ -6,6 +6,11 @@ import huggingface_hub as hf
 import pytest
 
 from modelvet_hub import ModelRejectedError, Policy, audit, safe_hf_hub_download, scan
+from modelvet_hub.gate.decide import decide
+from modelvet_hub.gate.evidence import Evidence
+from modelvet_hub.model.errors import CouldNotCheck, Incomplete
+from modelvet_hub.model.provenance import Provenance
+from modelvet_hub.model.selection import Selection
 from testkit import models
 from testkit.machine import blocked_by, outcomes, words
 
@@ -116,3 +121,9 @@ def test_a_cached_copy_without_its_card_could_not_be_checked_until_the_hub_is_as
 def test_a_value_that_is_unclear_is_an_error(keys, cause):
     with pytest.raises(ValueError, match=cause):
         Policy(**keys)
+
+
+def test_an_unknown_licence_outranks_an_incomplete_copy_which_callers_may_use():
+    evidence = Evidence("org/m", Selection(), "main", provenance=Provenance(card_unknown=True))
+    failure = decide(evidence.ended_by(Incomplete("It lacks a file.")), DENYING).failure
+    assert type(failure) is CouldNotCheck
