@@ -129,14 +129,14 @@ class Conversions:
         self.planned = self.possible if self._is_on else {}
 
     def findings(self, path: str, findings: Iterable[Finding]) -> Iterator[Finding]:
-        """Say of a pickle that it is converted, or why not. Other findings pass through."""
+        """Say of a file that it is converted, or why it is not. Other findings pass through."""
+        if path in self.planned:
+            yield Finding("convert.converted", self._message(path))
         for finding in findings:
-            if finding.rule == _TENSORS_ONLY and path in self.planned:
-                yield Finding("convert.converted", self._message(path))
-            elif self._is_on and (reason := self._reason(path, finding)):
+            if self._is_on and (reason := self._reason(path, finding)):
                 message = f"{finding.message} It cannot be converted, because it {reason}."
                 yield replace(finding, message=message)
-            else:
+            elif finding.rule != _TENSORS_ONLY or path not in self.planned:
                 yield finding
 
     def size(self, entry: Entry) -> int:
@@ -146,11 +146,13 @@ class Conversions:
 
     def add_to(self, file: FileReport) -> None:
         """Note in a file's report what it is converted to, or that it could be."""
-        if not self._is_on:
+        if self._is_on and file.outcome is not Outcome.SKIPPED:
+            file.converted = self.planned.get(file.path)
+            if (done := self._evidence.files[file.path].file.conversion) and not done.staged:
+                file.local_path = str(done.file)
+        elif not (self._is_on or self._evidence.selection.exact):
             is_kept_out = file.outcome in (Outcome.REJECTED, Outcome.SKIPPED)
             file.convertible = is_kept_out and file.path in self.possible
-        elif file.outcome is not Outcome.SKIPPED:
-            file.converted = self.planned.get(file.path)
 
     def absent(self) -> HubDenied | None:
         """Return the error for a converted name that was asked for, if no file gets that name."""
@@ -207,10 +209,10 @@ class Conversions:
     def _message(self, path: str) -> str:
         result, source = self.planned[path], self._evidence.files[path].sha256
         if not result.sha256:
-            return f"This pickle holds only tensors, and converts to {quoted(result.path)}."
+            return f"It converts to {quoted(result.path)}, which is delivered in its place."
         return (
-            f"This pickle (sha256 {source}) was converted to {quoted(result.path)} "
-            f"(sha256 {result.sha256})."
+            f"It was converted to {quoted(result.path)}, which is delivered in its place. "
+            f"Its sha256 is {source}, and the result's is {result.sha256}."
         )
 
 

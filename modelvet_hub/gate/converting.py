@@ -58,22 +58,22 @@ def converting(
         return
     confirmed = {path: download for download in downloads for path in download.paths}
     profile = STRICT if context.policy.profile == "strict" else DEFAULT
-    folder = own_folder(store.staging, "converting")
+    folder, place_of = own_folder(store.staging, "converting"), store.conversions.place_of
 
     def convert(numbered: tuple[int, str]) -> None:
+        from modelvet_hub.convert.values import Unconvertible
+
         number, path = numbered
-        examined, target = files[path], folder / str(number)
-        if download := confirmed.get(path):
-            assert download.digests
-            source, sha256 = download.staged.path, download.digests.sha256
-            files[path] = _converted(examined, source, sha256, planned[path].path, target, profile)
-        elif done := examined.file.conversion:  # a local folder takes it from the cache
-            shutil.copyfile(done.file, target)
-            files[path] = _with_conversion(examined, replace(done, file=target))
+        examined, staged = files[path], folder / str(number)
+        try:
+            done = _stage(examined, confirmed.get(path), planned[path].path, staged, profile)
+        except Unconvertible as reason:
+            finding = Finding("convert.failed", f"It cannot be converted, because it {reason}.")
+            files[path] = replace(examined, inspection=Inspection("pickle", (finding,)))
         else:
-            assert examined.file.copy
-            source, sha256 = examined.file.copy, examined.file.sha256 or examined.file.hash()
-            files[path] = _converted(examined, source, sha256, planned[path].path, target, profile)
+            done = replace(done, file=place_of(done.result), staged=staged)
+            file = replace(examined.file, conversion=done)
+            files[path] = replace(examined, file=file, sha256=done.source_sha256)
 
     with store.receiving():
         _require_space(store, sum(planned[path].size or 0 for path in todo))
@@ -100,7 +100,7 @@ def delivered_to(store: Store, report: RepoReport) -> Path:
 
 def _is_in_place(store: ConvertingStore, examined: Examined) -> bool:
     done = examined.file.conversion
-    return done is not None and done.file == store.place_of(done.result)
+    return done is not None and done.file == store.conversions.place_of(done.result)
 
 
 def _discard(confirmed: dict[str, Download], paths: Iterable[str]) -> None:
@@ -109,32 +109,32 @@ def _discard(confirmed: dict[str, Download], paths: Iterable[str]) -> None:
         confirmed[path].staged.discard()
 
 
-def _converted(
-    examined: Examined, source: Path, sha256: str, name: str, target: Path, profile: Profile
-) -> Examined:
-    """Write one file's conversion to `target`. If it turns out to have none, refuse the file."""
+def _stage(
+    examined: Examined, download: Download | None, name: str, target: Path, profile: Profile
+) -> Conversion:
+    """Write one file's conversion to `target`, from its download or else from a copy on disk."""
     from modelvet_hub.convert.checkpoint import read_checkpoint
     from modelvet_hub.convert.index import converted_index
-    from modelvet_hub.convert.values import Unconvertible
     from modelvet_hub.convert.writer import data_of, header_of, require_valid
 
-    entry, seen = examined.file.entry, examined.inspection
-    assert seen
+    file, entry = examined.file, examined.file.entry
+    if file.conversion:  # a local folder takes it from the cache
+        shutil.copyfile(file.conversion.file, target)
+        return file.conversion
+    source = download.staged.path if download else file.copy
+    assert source and examined.inspection
+    sha256 = download.digests.sha256 if download and download.digests else file.sha256
+    sha256 = sha256 or file.hash()
     pieces: Iterable[bytes | bytearray]
-    try:
-        if shards := seen.facts.get("index", {}):
-            pieces = [converted_index(source.read_bytes(), entry.path, sha256)]
-        else:
-            checkpoint = read_checkpoint(Reader(entry, partial(read_range, source), [], cheap=True))
-            header = header_of(checkpoint, entry.path, sha256)
-            require_valid(header, sum(t.size for t in checkpoint.tensors.values()), profile)
-            pieces = chain([header], data_of(checkpoint, source, target.parent))
-        result = _write(pieces, name, target)
-    except Unconvertible as reason:
-        finding = Finding("convert.failed", f"It cannot be converted, because it {reason}.")
-        return replace(examined, inspection=Inspection(seen.format, (finding,)), sha256=sha256)
+    if shards := examined.inspection.facts.get("index", {}):
+        pieces = [converted_index(source.read_bytes(), entry.path, sha256)]
+    else:
+        checkpoint = read_checkpoint(Reader(entry, partial(read_range, source), [], cheap=True))
+        header = header_of(checkpoint, entry.path, sha256)
+        require_valid(header, sum(tensor.size for tensor in checkpoint.tensors.values()), profile)
+        pieces = chain([header], data_of(checkpoint, source, target.parent))
     listed = Entry(entry.path, entry.size, entry.etag or sha256, entry.lfs)
-    return _with_conversion(examined, Conversion(listed, sha256, result, target, shards))
+    return Conversion(listed, sha256, _write(pieces, name, target), target, shards)
 
 
 def _write(pieces: Iterable[bytes | bytearray], name: str, target: Path) -> Entry:
@@ -149,11 +149,6 @@ def _write(pieces: Iterable[bytes | bytearray], name: str, target: Path) -> Entr
             earlier.result()
         hashing.result()
         return Entry(name, file.tell(), digest.hexdigest(), lfs=True)
-
-
-def _with_conversion(examined: Examined, conversion: Conversion) -> Examined:
-    file = replace(examined.file, conversion=conversion)
-    return replace(examined, file=file, sha256=conversion.source_sha256)
 
 
 def _require_space(store: Store, needed: int) -> None:

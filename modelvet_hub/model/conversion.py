@@ -26,3 +26,4 @@ class Conversion:
     result: Entry  # its etag is its sha256
     file: Path
     shards: dict[str, list[str]] = field(default_factory=dict)  # for an index: each one's tensors
+    staged: Path | None = None  # where its bytes wait to be published as `file`

@@ -1,79 +1,66 @@
 """The cache and a local folder as stores that take a converted file in place of its source.
 
-Both keep their records in the folder `converted-1`, inside their private folder:
-
-    sources/KEY.json      what a source was converted to; KEY stands for its digest and path
-    commits/COMMIT/KEY    an empty file: that conversion was delivered for this commit
-
-A local folder holds the converted files themselves like any others. In the cache, the commit's
-snapshot holds only the Hub's bytes, so `converted-1` also has:
-
-    blobs/SHA256          a converted file
-    snapshots/COMMIT/     the folder to load: links to those blobs, and to the snapshot's files
-
 The source is kept nowhere. These stores list it all the same, so that offline a lock, a signature
-or a ban still meets the digest that it names.
+or a ban still meets the digest that it names. conversion_records.py describes the layout.
 """
 
 from __future__ import annotations
 
-import hashlib
-import json
 import os
 import shutil
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 from modelvet_hub.model.conversion import Conversion
 from modelvet_hub.model.converted_names import converted_name
 from modelvet_hub.model.digests import Digests
-from modelvet_hub.model.listing import Entry, Listing, is_hex_id, path_fault
+from modelvet_hub.model.listing import Entry, Listing
 from modelvet_hub.model.observer import Observer
 from modelvet_hub.store.cache import PRIVATE, CacheStore
-from modelvet_hub.store.disk import move, temporary_in, write_atomically
+from modelvet_hub.store.conversion_records import FOLDER, ConversionRecords
+from modelvet_hub.store.disk import move, temporary_in
 from modelvet_hub.store.folders import list_folder
 from modelvet_hub.store.local_dir import LocalDirStore
 from modelvet_hub.store.store import Arrival, Delivery, Store
-
-FOLDER = "converted-1"  # the number is the version of the layout and the records
 
 
 class ConvertingStore(Store):
     """What the two have in common. It comes first among the bases of each."""
 
+    @cached_property
+    def conversions(self) -> ConversionRecords:
+        return ConversionRecords(self.private)
+
     def converted_folder(self, commit: str) -> Path:
-        """The folder where users find a commit's files if any of them was converted."""
+        """Return the folder where users find a commit's files if any of them was converted."""
         return self.folder(commit)
 
-    def place_of(self, result: Entry) -> Path:
-        """The file that holds a conversion's bytes."""
-        return self.folder(None) / result.path
-
     def conversion_of(self, listing: Listing, entry: Entry) -> Conversion | None:
-        found = self._intact(_key(entry))
+        found = self.conversions.get(entry)
+        if not (found and self._is_intact(found)):
+            return None
         # Another commit may have given the name to a file of its own.
-        if found and not listing.on_disk:
-            return (
-                found
-                if found.result.path == converted_name(entry.path, listing.all_paths)
-                else None
-            )
-        return found
+        name = found.result.path
+        fits = listing.on_disk or name == converted_name(entry.path, listing.all_paths)
+        return found if fits else None
+
+    def _is_intact(self, conversion: Conversion) -> bool:
+        return self.receipts.matching(conversion.file, conversion.result) is not None
 
     def _with_sources(self, listing: Listing | None, names: Sequence[str]) -> Listing | None:
         """List each converted file as its source."""
         if listing is None or listing.commit is None:
             return listing
         entries = dict(listing.entries)
-        for conversion in self._delivered(listing.commit):
+        for conversion in self.conversions.delivered(listing.commit):
             source, result = conversion.source, conversion.result
             shown, is_named = entries.get(result.path), source.path in names or result.path in names
             if (names and not is_named) or (shown and shown.unreadable):
                 continue
             entries.pop(result.path, None)
-            if self.receipts.matching(conversion.file, result):
+            if self._is_intact(conversion):
                 entries.setdefault(source.path, source)
         return self._with_absent_files(replace(listing, entries=entries))
 
@@ -92,75 +79,41 @@ class ConvertingStore(Store):
         ]
         return replace(delivery, files=files, arrivals=arrivals)
 
-    def _delivered(self, commit: str) -> Iterator[Conversion]:
-        markers = (self.private / FOLDER / "commits" / commit).glob("*")
-        return filter(None, (self._recorded(marker.name) for marker in markers))
-
-    def _intact(self, key: str) -> Conversion | None:
-        found = self._recorded(key)
-        return found if found and self.receipts.matching(found.file, found.result) else None
-
-    def _recorded(self, key: str) -> Conversion | None:
-        with suppress(OSError, ValueError, LookupError, TypeError):
-            record = json.loads((self.private / FOLDER / "sources" / f"{key}.json").read_bytes())
-            source, result = Entry(*record["source"]), Entry(*record["result"])
-            if _key(source) == key and is_hex_id(result.etag) and not path_fault(result.path):
-                file = self.place_of(result)
-                return Conversion(source, record["source_sha256"], result, file, record["shards"])
-        return None
-
-    def _record(self, commit: str, conversion: Conversion) -> None:
-        key, folder = _key(conversion.source), self.private / FOLDER
-        recorded = self._recorded(key)
-        if not recorded or recorded.result != conversion.result:
-            record = {
-                "source": _fields(conversion.source),
-                "source_sha256": conversion.source_sha256,
-                "result": _fields(conversion.result),
-                "shards": conversion.shards,
-            }
-            write_atomically(folder / "sources" / f"{key}.json", json.dumps(record), self.staging)
-        if not (marker := folder / "commits" / commit / key).exists():
-            write_atomically(marker, "", self.staging)
-
 
 class ConvertingCache(ConvertingStore, CacheStore):
     def converted_folder(self, commit: str) -> Path:
         return self._shown / PRIVATE / FOLDER / "snapshots" / commit
 
-    def place_of(self, result: Entry) -> Path:
-        return self.private / FOLDER / "blobs" / str(result.etag)
-
     def listing(self, revision: str, names: Sequence[str] = ()) -> Listing | None:
         return self._with_sources(CacheStore.listing(self, revision, names), names)
 
     def _put_in_place(self, delivery: Delivery, observer: Observer) -> None:
-        commit, view = delivery.commit, self.private / FOLDER / "snapshots" / delivery.commit
         for conversion in delivery.conversions:
-            if conversion.file != (blob := self.place_of(conversion.result)):
-                move(conversion.file, blob)
-                self.receipts.record(blob, Digests(str(conversion.result.etag)))
-            self._record(commit, conversion)
+            if conversion.staged:
+                move(conversion.staged, conversion.file)
+                self.receipts.record(conversion.file, Digests(str(conversion.result.etag)))
+            self.conversions.add(delivery.commit, conversion)
         CacheStore._put_in_place(self, self._without_sources(delivery), observer)
-        if not delivery.conversions:
-            return
-        snapshot = self._snapshots / commit
-        shown = {path: snapshot / path for path in list_folder(snapshot).entries}
-        for conversion in self._delivered(commit):
-            shown.pop(conversion.source.path, None)  # another client may have fetched it
-            shown[conversion.result.path] = conversion.file
-        for path, file in shown.items():
-            if file.is_file():
-                self._show(file.resolve(), view / path)
+        if delivery.conversions:
+            self._fill_converted_folder(delivery.commit)
 
-    def _show(self, file: Path, link: Path) -> None:
-        if link.exists() and (link.samefile(file) or _is_copy(link, file)):
-            return
-        link.parent.mkdir(parents=True, exist_ok=True)
-        self.staging.mkdir(parents=True, exist_ok=True)
+    def _fill_converted_folder(self, commit: str) -> None:
+        snapshot = self._snapshots / commit
+        files = {path: _blob_of(snapshot / path) for path in list_folder(snapshot).entries}
+        for conversion in self.conversions.delivered(commit):
+            files.pop(conversion.source.path, None)  # another client may have fetched it
+            files[conversion.result.path] = conversion.file
+        for path, file in files.items():
+            link = self.conversions.folder / "snapshots" / commit / path
+            if file.is_file() and not _is_link_or_copy(link, file):
+                self._link_or_copy(file, link)
+
+    def _link_or_copy(self, file: Path, link: Path) -> None:
+        for folder in (link.parent, self.staging):
+            folder.mkdir(parents=True, exist_ok=True)
         with temporary_in(self.staging) as new:
             if self._uses_links:
-                new.symlink_to(os.path.relpath(file, link.parent.resolve()))
+                new.symlink_to(os.path.relpath(file, link.parent))
             else:
                 try:
                     new.hardlink_to(file)
@@ -170,6 +123,10 @@ class ConvertingCache(ConvertingStore, CacheStore):
 
 
 class ConvertingLocalDir(ConvertingStore, LocalDirStore):
+    @cached_property
+    def conversions(self) -> ConversionRecords:
+        return ConversionRecords(self.private, self._root)
+
     def conversion_of(self, listing: Listing, entry: Entry) -> Conversion | None:
         found = super().conversion_of(listing, entry)
         return found or (None if listing.on_disk else self.cache.conversion_of(listing, entry))
@@ -183,22 +140,19 @@ class ConvertingLocalDir(ConvertingStore, LocalDirStore):
         for conversion in delivery.conversions:
             result = conversion.result
             files.append((result, None))
-            if conversion.file != self.place_of(result):
-                arrivals.append(Arrival(result, conversion.file, Digests(str(result.etag))))
-            self._record(delivery.commit, conversion)
+            if conversion.staged:
+                arrivals.append(Arrival(result, conversion.staged, Digests(str(result.etag))))
+            self.conversions.add(delivery.commit, conversion)
         LocalDirStore._put_in_place(self, replace(rest, files=files, arrivals=arrivals), observer)
 
 
-def _is_copy(copy: Path, file: Path) -> bool:
-    ours, theirs = copy.stat(), file.stat()
-    same_stamp = (ours.st_size, ours.st_mtime_ns) == (theirs.st_size, theirs.st_mtime_ns)
-    return same_stamp and not copy.is_symlink()
+def _blob_of(file: Path) -> Path:
+    """Follow a snapshot's link by one step, to the name that gives its digest."""
+    return Path(os.path.normpath(file.parent / file.readlink())) if file.is_symlink() else file
 
 
-def _key(source: Entry) -> str:
-    """The path is part of it, since a converted file's metadata names its source."""
-    return hashlib.sha256(json.dumps([source.etag, source.path]).encode()).hexdigest()
-
-
-def _fields(entry: Entry) -> list[object]:
-    return [entry.path, entry.size, entry.etag, entry.lfs]
+def _is_link_or_copy(link: Path, file: Path) -> bool:
+    if not link.exists() or link.is_symlink():
+        return link.exists() and link.samefile(file)
+    ours, theirs = link.stat(), file.stat()
+    return (ours.st_size, ours.st_mtime_ns) == (theirs.st_size, theirs.st_mtime_ns)
