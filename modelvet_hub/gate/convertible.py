@@ -15,6 +15,7 @@ from typing import Any
 from modelvet_core import Profile
 from modelvet_hub.formats.budget import Budget
 from modelvet_hub.formats.inspection import HEAD_BYTES, Inspection, Role, Source
+from modelvet_hub.formats.sources import OutOfRequests
 from modelvet_hub.gate.evidence import Evidence, Examined
 from modelvet_hub.model.conversion import Conversion, Converted
 from modelvet_hub.model.converted_names import (
@@ -68,6 +69,8 @@ def with_conversion_facts(inspection: Inspection, source: Source, profile: Profi
         return _with_facts(inspection, {"source": named[1].decode()}) if named else inspection
     if [finding.rule for finding in inspection.findings] != [_TENSORS_ONLY] or inspection.unread:
         return inspection
+    if inspection.format != "pickle":
+        return _with_facts(inspection, {"reason": "is an archive with a checkpoint inside"})
     # Imported here, as the checks are, so that a repo without pickles does not wait for it.
     from modelvet_hub.convert.checkpoint import read_checkpoint
     from modelvet_hub.convert.values import Unconvertible
@@ -79,6 +82,8 @@ def with_conversion_facts(inspection: Inspection, source: Source, profile: Profi
             facts: dict[str, object] = {"sizes": checked_sizes(read_checkpoint(source), profile)}
     except Unconvertible as reason:
         facts = {"reason": str(reason)}
+    except OutOfRequests:
+        facts = {"reason": "has too large a header"}
     return _with_facts(inspection, facts)
 
 
