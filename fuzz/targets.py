@@ -111,7 +111,7 @@ def compressed() -> list[bytes]:
 
 
 TEMPLATE = b"""{% macro f(a) %}{{ a['x_' ~ 'y'] | map(attribute='b') | join }}{% endmacro %}
-{% set ns = namespace(n=0) %}{% for m in messages if m.role %}{{ f(m)[1:] ~ '{}'.format(bos_token) }}
+{% set ns = namespace(n=0) %}{% for m in messages if m.role %}{{ f(m)[1:] ~ '{}'.format(a_token) }}
 {% endfor %}"""
 CONFIG = b"""{"auto_map": {"a": "b.C"}, "text_config": {"vocab_size": 3, "n_layer": 2},
 "configuration_files": ["c.json"], "chat_template": [{"name": "a", "template": "{{ a }}"}]}"""

@@ -48,7 +48,7 @@ class Source(Protocol):
 class Candidate:
     """A file that may be of some format, as that format's check is given it.
 
-    A check never sees the file's own name, so its work can be shared by all the names of a blob.
+    A check sees what the name promises and never the name, so all names of a blob can share it.
     """
 
     source: Source
@@ -58,10 +58,6 @@ class Candidate:
     recognised: bool = False  # a format that cannot run code has taken the file for its own
     container_format: str = ""  # what a container's check has made of it, if one has
     depth: int = 0  # how many containers lie around it
-
-    @property
-    def typical_name(self) -> str:
-        return self.kind
 
     @property
     def head(self) -> bytes:
@@ -108,7 +104,7 @@ class Inspection:
     unread: str | None = None  # a noun phrase, such as "the members after the first 12"
 
     def referenced_from(self, path: str) -> dict[str, Role]:
-        """The repo paths that a loader opens on the word of this file, when it lies at `path`."""
+        """Return the repo paths that this file names, given that it lies at `path`."""
         return {beside(path, name): role for name, role in self.references.items()}
 
 

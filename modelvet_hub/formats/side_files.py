@@ -1,19 +1,24 @@
 """Reading a side file: a JSON config or index that lies beside a model's weights.
 
-The reading stays within caps and the repo's budget, and keeps every copy of a repeated key.
+The reading stays within caps and the repo's budget, and keeps every copy of a repeated key. Large
+files take turns, so that a process which checks many repos at once does not hold them all.
 """
 
 import json
+import os
 import re
+import threading
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from modelvet_hub.formats.budget import BYTES_PER_STEP, spend
 from modelvet_hub.formats.inspection import Inspection, Source
-from modelvet_hub.formats.memory_turns import room_for, turn_to_parse
 from modelvet_hub.model.findings import Finding
 from modelvet_hub.model.wording import human_size
 
 MAX_JSON_VALUES = 2_000_000
+LARGE_BYTES = 1 << 20
+MAX_WAITING_BYTES = 128 << 20  # two of the largest, so that one slow server holds up no others
 _STEPS_PER_VALUE = 3  # a parsed member of an object takes up to some 200 bytes
 _WIDE_ESCAPE = re.compile(rb"\\u(?!00)")
 
@@ -129,3 +134,44 @@ def walk(document: object, key: str = "") -> Iterator[tuple[str, object]]:
 
 def strings_in(document: object) -> list[str]:
     return [value for _, value in walk(document) if isinstance(value, str)]
+
+
+class _Turns:
+    def __init__(self) -> None:
+        self.parsing = threading.Lock()
+        self.room = threading.Condition()
+        self.taken = 0  # the bytes of the large files that are arriving, waiting or being parsed
+
+
+_turns = _Turns()
+
+
+def _start_afresh() -> None:
+    """A forked child has none of the threads that held the locks, so it needs new ones."""
+    global _turns
+    _turns = _Turns()
+
+
+if hasattr(os, "register_at_fork"):  # Windows has no fork
+    os.register_at_fork(after_in_child=_start_afresh)
+
+
+@contextmanager
+def room_for(size: int) -> Iterator[None]:
+    """Wait until there is room for a file. Hold it from before its bytes arrive until they go."""
+    turns = _turns
+    share = size if size > LARGE_BYTES else 0
+    with turns.room:
+        turns.room.wait_for(lambda: turns.taken + share <= MAX_WAITING_BYTES)
+        turns.taken += share
+    try:
+        yield
+    finally:
+        with turns.room:
+            turns.taken -= share
+            turns.room.notify_all()
+
+
+def turn_to_parse(size: int) -> AbstractContextManager[object]:
+    """Let one large file be parsed at a time. Read nothing from the network while holding this."""
+    return _turns.parsing if size > LARGE_BYTES else nullcontext()

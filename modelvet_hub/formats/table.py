@@ -2,58 +2,27 @@
 
 from __future__ import annotations
 
-import importlib
-import importlib.util
 from collections.abc import Collection, Set
 
 from modelvet_hub.formats import (
     configs,
     containers,
     gguf,
+    hdf5,
     indexes,
+    keras,
     lfs_pointers,
     nemo,
+    onnx,
     pickles,
     safetensors,
     scripts,
     templates,
+    tensorflow,
+    tflite,
     yaml_configs,
 )
-from modelvet_hub.formats.format import Format
 from modelvet_hub.formats.inspection import Role
-from modelvet_hub.model.rule import Rule
-
-_MODULES = {
-    name: importlib.import_module(f"{__package__}.{name}")
-    for name in ("onnx", "keras", "hdf5", "tensorflow", "tflite")
-    if importlib.util.find_spec(f"{__package__}.{name}")
-}
-_EXPORTS: list[Format] = [each.FORMAT for each in _MODULES.values() if hasattr(each, "FORMAT")]
-RULES: tuple[Rule, ...] = ()
-if not hasattr(_keras := _MODULES["keras"], "FORMAT"):
-    RULES = (
-        Rule(
-            "keras.code",
-            "Keras model that can carry code",
-            "A Keras model's config can hold Lambda layers and name functions to call while it "
-            "loads. Keras's own guard has been bypassed (CVE-2025-1550) and was ignored for .h5 "
-            "(CVE-2025-9905).",
-            "Use a safetensors version of the model, or load this one only if you would run a "
-            "program from its publisher.",
-            waivable=True,
-        ),
-    )
-    _EXPORTS.append(
-        Format(
-            "keras",
-            _keras.__name__,
-            _keras.typical_name,
-            _keras.matches,
-            RULES,
-            weights=True,
-            code_rules=("keras.code",),
-        )
-    )
 
 FORMATS = (
     gguf.FORMAT,
@@ -64,7 +33,11 @@ FORMATS = (
     yaml_configs.FORMAT,
     scripts.FORMAT,
     pickles.FORMAT,
-    *_EXPORTS,
+    onnx.FORMAT,
+    keras.FORMAT,
+    hdf5.FORMAT,
+    tensorflow.FORMAT,
+    tflite.FORMAT,
     nemo.FORMAT,
     containers.ZIP,
     containers.TAR,
@@ -106,7 +79,5 @@ def is_named_weights(name: str) -> bool:
 
 
 def code_format_by_name(name: str) -> str | None:
-    """Return the format that can run code, if the name alone promises one."""
-    if RULES and _keras.typical_name(name.lower()):
-        return "keras"
+    """Return the format that is refused whatever it holds, if the name alone promises it."""
     return "pickle" if pickles.FORMAT.kind_of(name) == pickles.NAMED_AS_PICKLE else None

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from modelvet_hub.formats import memory_turns
+from modelvet_hub.formats import side_files
 from modelvet_hub.formats.configs import check as configs
 from modelvet_hub.model.errors import CouldNotCheck
 from testkit.inspecting import inspect_source
@@ -34,7 +34,7 @@ def peak(threads):
 
 
 def test_many_take_little_more_memory_than_one(monkeypatch):
-    monkeypatch.setattr(memory_turns, "MAX_WAITING_BYTES", 2 * len(LARGE))
+    monkeypatch.setattr(side_files, "MAX_WAITING_BYTES", 2 * len(LARGE))
     assert peak(16) < peak(1) + 3 * len(LARGE)
 
 
@@ -42,7 +42,7 @@ def test_a_large_file_is_judged_in_its_turn_and_a_small_one_at_once(monkeypatch)
     judge, locked = configs._judge, []
 
     def watched(name, document):
-        locked.append(memory_turns._turns.parsing.locked())
+        locked.append(side_files._turns.parsing.locked())
         return judge(name, document)
 
     monkeypatch.setattr(configs, "_judge", watched)
@@ -76,14 +76,14 @@ def test_a_failed_read_gives_its_room_back():
 
     with pytest.raises(CouldNotCheck):
         findings(Broken(LARGE))
-    assert memory_turns._turns.taken == 0
+    assert side_files._turns.taken == 0
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_a_child_forked_during_another_files_turn_is_not_held_up():
-    everything = memory_turns.MAX_WAITING_BYTES
-    with memory_turns.room_for(everything), memory_turns.turn_to_parse(everything):
+    everything = side_files.MAX_WAITING_BYTES
+    with side_files.room_for(everything), side_files.turn_to_parse(everything):
         child = os.fork()
         if not child:
             try:

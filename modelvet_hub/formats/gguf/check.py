@@ -13,7 +13,7 @@ from modelvet_hub.formats.gguf.loading.language_models import check_loading
 from modelvet_hub.formats.gguf.messages import structure_findings
 from modelvet_hub.formats.gguf.metadata import check_metadata, name_in
 from modelvet_hub.formats.gguf.splits import check_splits
-from modelvet_hub.formats.header_stream import HeaderStream, display_summary
+from modelvet_hub.formats.headers import HeaderStream, display_summary
 from modelvet_hub.formats.inspection import Candidate, Inspection, RepoView, Source, Split
 from modelvet_hub.formats.slices import inspect_whole_or_slice
 from modelvet_hub.model.findings import Located

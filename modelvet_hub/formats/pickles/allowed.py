@@ -121,7 +121,7 @@ def may_build(target: object, state: object) -> bool:
 
 
 def _is_raw(data: object) -> bool:
-    """Python 2 wrote raw data as a string."""
+    """Whether this can be an array's raw data, which Python 2 wrote as a string."""
     return data is StandIn.BYTES or data is StandIn.TEXT or isinstance(data, str)
 
 

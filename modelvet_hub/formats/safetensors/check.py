@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from modelvet_core import Profile, SafetensorsVerifier
-from modelvet_hub.formats.header_stream import HeaderStream, display_summary
+from modelvet_hub.formats.headers import HeaderStream, display_summary
 from modelvet_hub.formats.inspection import Candidate, Inspection, RepoView, Source
 from modelvet_hub.formats.safetensors import by_content
 from modelvet_hub.formats.safetensors.against_config import EMBEDDINGS, check_against_configs

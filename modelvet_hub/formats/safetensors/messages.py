@@ -5,18 +5,18 @@ from __future__ import annotations
 import re
 
 from modelvet_core import DEFAULT, Code, Profile, Violation
-from modelvet_hub.formats.header_stream import HeaderStream
-from modelvet_hub.formats.impostors import identify
-from modelvet_hub.formats.inspection import Source
-from modelvet_hub.formats.structure_findings import (
+from modelvet_hub.formats.headers import (
     STRICT_CAP,
     STRICT_ONLY,
+    HeaderStream,
     Wording,
     amount,
     cut_short,
     finding,
     trailing,
 )
+from modelvet_hub.formats.impostors import identify
+from modelvet_hub.formats.inspection import Source
 from modelvet_hub.model.findings import Finding
 from modelvet_hub.model.wording import counted, quoted
 

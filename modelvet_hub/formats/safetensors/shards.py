@@ -60,7 +60,7 @@ def check_numbered_shards(view: RepoView) -> Iterator[Located]:
 
 
 def _names_absent_files(index: str, view: RepoView) -> bool:
-    """If it does, the index draws the warning, and one is enough."""
+    """Whether the index names absent files. It then draws a warning, and one is enough."""
     named = view.inspected[index].referenced_from(index) if index in view.inspected else ()
     return not view.listed.issuperset(named)
 

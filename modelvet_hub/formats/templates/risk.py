@@ -1,6 +1,8 @@
-"""Rating a value by what it could contribute to an internal name, and what operations make of it.
+"""Rating how close a template's value comes to spelling an internal name such as `__class__`.
 
-Text is never computed, only rated. An operation that is not listed here gets the worst rating.
+`'role'` has no underscore and is harmless, `'_'` is harmless until it is joined to other text, and
+`'__cl'` could become anything. The functions here give the rating of a constant, and of the result
+of joining, slicing or filtering rated values. An unknown operation gets the worst rating.
 """
 
 import re
@@ -56,7 +58,7 @@ def rate(text: str, data_keys: Collection[str]) -> Risk:
 
 
 def with_suffix(start: Iterable[Rating], suffix: str) -> Rating:
-    """Rate `role ~ '_end'`, which is at worst the harmless name '_end'."""
+    """Rate text that ends in a constant, such as `role ~ '_end'`."""
     return Rating(ANY if worst(start) >= PIECE or suffix.lower() in _FRAME_TEXT else PIECE)
 
 

@@ -16,7 +16,7 @@ TOO_DEEP = "it is nested too deeply"
 
 
 class UnreadableTemplate(Exception):
-    """Its text is the reason, as a clause."""
+    """The template cannot be checked. The text of the exception is the reason, as a clause."""
 
 
 class _ChatDialect(Extension):

@@ -1,4 +1,4 @@
-"""What kind of thing each variable of a template is, as its assignments show."""
+"""Telling from its assignments whether a template's variable is a macro, a namespace or data."""
 
 from collections import defaultdict
 
@@ -16,7 +16,7 @@ _METHODS = frozenset(dir(str) + dir(list) + dir(dict))
 
 class VariableKinds:
     def __init__(self, tree: list[nodes.Node]) -> None:
-        """Gives each macro's own variables a name of their own, such as `a@1`, within `tree`."""
+        """Classify the variables. Those local to a macro are renamed in `tree`, as in `a@1`."""
         for index, macro in enumerate([node for node in tree if isinstance(node, nodes.Macro)]):
             tree += _rename_locals(macro, f"@{index}")
         kinds: defaultdict[str, set[str]] = defaultdict(set, loop={"loop"}, caller={"other"})
@@ -53,7 +53,7 @@ class VariableKinds:
         return not (isinstance(call.node, nodes.Getattr) and call.node.attr in _METHODS)
 
     def holds_data(self, node: nodes.Node) -> bool:
-        """False for a variable that is neither the template's nor part of the conversation."""
+        """Whether this is part of the conversation, or of a variable that the template sets."""
         while isinstance(node, nodes.Getattr | nodes.Getitem):
             node = node.node
         name = self.name_of(node)
@@ -65,7 +65,7 @@ def written(variable: str) -> str:
 
 
 def _rename_locals(macro: nodes.Macro, suffix: str) -> list[nodes.Assign]:
-    """Returns the assignments by which each local variable starts as the outer one."""
+    """Rename a macro's locals, and return assignments that start each as the outer variable."""
     inside = list(macro.find_all(nodes.Node))
     spend(3 * len(inside))
     names = [node for node in inside if isinstance(node, nodes.Name)]

@@ -1,14 +1,19 @@
-"""The keys of a config that make a loader import or call code."""
+"""The keys of a config that make a loader run code or open other files."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
+from typing import NamedTuple
 
-from modelvet_hub.formats.configs import MODEL, MODULES
-from modelvet_hub.formats.configs.nested_keys import Settings
-from modelvet_hub.formats.side_files import strings_in, values_of, walk
+from modelvet_hub.formats.configs import MODEL, MODULES, PIPELINE
+from modelvet_hub.formats.inspection import Role
+from modelvet_hub.formats.side_files import Members, strings_in, values_of, walk
 from modelvet_hub.model.findings import Finding
 from modelvet_hub.model.wording import quoted, some
 
+Settings = dict[str, list[object]]  # for each key that was found, every value that it has
+
+# The keys of maps from a label or token to its number: label2id, lang_to_id, vocab.
+_NUMBERING = re.compile(r"(2|_)(ids?|idx|index|map|mapping)\Z|vocab|label|tokens|classes|stoi")
 # transformers reads "owner/name" under these keys as a kernel to fetch from the Hub and import.
 _KERNEL_KEYS = frozenset(
     spelling.format(part)
@@ -17,6 +22,33 @@ _KERNEL_KEYS = frozenset(
 )
 _ACTIVATION = re.compile(r"torch\.nn\.|transformers\.activations\.")
 CODE_KEYS = _KERNEL_KEYS | {"trust_remote_code", "auto_map", "custom_pipelines"}
+
+
+def find_settings(document: object, keys: Set[str]) -> Settings:
+    """Collect the values of `keys`, wherever they are in the document."""
+    found: Settings = {}
+    pending = [document]
+    while pending:
+        value = pending.pop()
+        if isinstance(value, list):
+            pending += value
+        elif isinstance(value, Members):
+            for key, inner in value:
+                if key in keys:
+                    found.setdefault(key, []).append(inner)
+                elif not _is_vocabulary(key, inner):
+                    pending.append(inner)
+    return found
+
+
+def _is_vocabulary(key: str, value: object) -> bool:
+    """Whether this maps labels or tokens to numbers. Such keys are data, and can be any word."""
+    return (
+        isinstance(value, Members)
+        and all(isinstance(number, float) for _, number in value)
+        and bool(_NUMBERING.search(key))
+        and not key.endswith(("config", "kwargs"))
+    )
 
 
 def check_code_keys(kind: str, document: object, settings: Settings) -> Iterator[Finding]:
@@ -84,3 +116,31 @@ def _custom_code(kind: str, document: object, settings: Settings) -> Iterator[Fi
             listed = some(list(dict.fromkeys(names)), 3)
             message = f"Key {quoted(key)} asks the loader to run custom Python code: {listed}."
             yield Finding("repo.remote-code", message)
+
+
+class Named(NamedTuple):
+    subject: str  # what names the paths, as the start of a sentence
+    role: Role
+    paths: list[str]
+
+
+def named_paths(kind: str, document: object) -> Iterator[Named]:
+    """List what the config names."""
+    for key, role in (("transformers_weights", Role.WEIGHTS), ("configuration_files", Role.CONFIG)):
+        yield Named(f"Key '{key}'", role, strings_in(values_of(document, key)))
+    if kind == MODULES:
+        folders = [path for key, path in walk(document) if key == "path" and isinstance(path, str)]
+        yield Named("Key 'path'", Role.MODULE, folders)
+    if kind == PIPELINE and isinstance(document, Members):
+        folders = [key for key, value in document if _is_component(key, value)]
+        yield Named("A component of the pipeline", Role.MODULE, folders)
+
+
+def _is_component(key: str, value: object) -> bool:
+    """diffusers lists a component as its folder's name with `[library, class]`, or with nulls."""
+    return (
+        not key.startswith("_")
+        and isinstance(value, list)
+        and len(value) >= 2
+        and all(isinstance(part, str) for part in value[:2])
+    )
