@@ -9,12 +9,16 @@ import bz2
 import json
 import struct
 import sys
+import tarfile
 import tempfile
+import zipfile
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 from benchmarks.measure import Row, compile_product, show
 from testkit import models
+from testkit.archives import COMPRESSORS, tar_of
 from testkit.checkpoints import zip_of
 from testkit.hub import Blob, Hub
 from testkit.machine import Machine, blocked_by
@@ -82,6 +86,39 @@ def sizes_in_many_folders() -> Files:
     }
 
 
+def bomb(method: str, streams: int = 200) -> bytes:
+    """A tar with one member of gigabytes of zeros, packed as many equal streams."""
+    compress, piece = COMPRESSORS[method], 32 << 20
+    member = tarfile.TarInfo("zeros")
+    member.size = streams * piece
+    return compress(member.tobuf()) + compress(bytes(piece)) * streams
+
+
+def zip_of_zips(width: int, depth: int) -> bytes:
+    data = b"words"
+    for _ in range(depth):
+        data = zip_of([(str(n), data) for n in range(width)], zipfile.ZIP_DEFLATED)
+    return data
+
+
+def overlapping_members(count: int) -> bytes:
+    """A directory that lists one packed tar again and again."""
+    data = zip_of([("a", tar_of([("zeros", bytes(100 * MB))]))], zipfile.ZIP_DEFLATED)
+    start = data.rindex(b"PK\1\2")
+    directory = data[start:-22] * count
+    end = struct.pack("<4s4xHHIIH", b"PK\5\6", count, count, len(directory), start, 0)
+    return data[:start] + directory + end
+
+
+def empty_members(count: int, method: str) -> bytes:
+    return COMPRESSORS[method](tarfile.TarInfo("a").tobuf() * count)
+
+
+def yaml_aliases() -> bytes:
+    levels = (f"a{n}: &a{n} [{f'*a{n - 1},' * 9}]\n" for n in range(1, 50))
+    return ("a0: &a0 [1]\n" + "".join(levels)).encode()
+
+
 INPUTS: dict[str, Callable[[], Files]] = {
     "pickle: colliding memo slots": lambda: {"a.pkl": colliding_memo_slots()},
     "pickle: opcodes packed by bz2": lambda: {
@@ -95,6 +132,23 @@ INPUTS: dict[str, Callable[[], Files]] = {
     },
     "pickle: zips of many members": lambda: {
         f"{n}.npz": zip_of([(f"{m}.npy", b"N") for m in range(15_000 + n)]) for n in range(8)
+    },
+    **{
+        f"container: 6 GB of zeros in a tar.{method}": partial(
+            lambda method: {f"a.tar.{method}": bomb(method)}, method
+        )
+        for method in ("gz", "bz2", "xz", "zst")
+    },
+    "container: a tar.zst of a million members": lambda: {"a.tar.zst": empty_members(MB, "zst")},
+    "container: a tar of 50,000 members": lambda: {"a.tar": tarfile.TarInfo("a").tobuf() * 50_000},
+    "container: zips in zips, 16 wide and 7 deep": lambda: {"a.zip": zip_of_zips(16, 7)},
+    "container: zip members that overlap": lambda: {"a.zip": overlapping_members(2000)},
+    "container: 100,000 empty gzip streams": lambda: {"a.gz": COMPRESSORS["gz"](b"") * 100_000},
+    "container: 10,000 tiny bz2 streams": lambda: {"a.bz2": COMPRESSORS["bz2"](b"(") * 10_000},
+    "yaml: aliases of aliases": lambda: {"a.yaml": yaml_aliases()},
+    "yaml: 4 MB of values": lambda: {"a.yaml": b"target: [" + b"1," * 2 * MB + b"]"},
+    "yaml: deep brackets": lambda: {
+        "a.yaml": b"target:\n" + b"- %s%s\n" % (b"[" * 90, b"]" * 90) * 900
     },
     "index: 7 MB under 16 names": lambda: copies(16, "{}/" + INDEX, index(100_000)),
     "index: 16 different ones of 7 MB": lambda: variants(16, "{}/" + INDEX, index(100_000)),

@@ -18,6 +18,7 @@ from modelvet_hub.formats.sources import InMemory
 from modelvet_hub.rules import CATALOGUE
 from testkit.archives import COMPRESSORS, tar_of
 from testkit.checkpoints import state_dict, torch_legacy, torch_zip, zip_of
+from testkit.exports import fuzz_seeds
 from testkit.inspecting import inspect_source
 from testkit.invariants import check_invariants
 from testkit.models import CODE_PICKLE
@@ -110,6 +111,10 @@ def compressed() -> list[bytes]:
     return [pack(CODE_PICKLE[:9]) + pack(CODE_PICKLE[9:]) for pack in COMPRESSORS.values()]
 
 
+def export(name: str) -> Target:
+    return Target(lambda: fuzz_seeds()[name], partial(check_file, name))
+
+
 TEMPLATE = b"""{% macro f(a) %}{{ a['x_' ~ 'y'] | map(attribute='b') | join }}{% endmacro %}
 {% set ns = namespace(n=0) %}{% for m in messages if m.role %}{{ f(m)[1:] ~ '{}'.format(a_token) }}
 {% endfor %}"""
@@ -138,4 +143,11 @@ TARGETS = {
     "config": Target(lambda: [CONFIG], partial(check_file, "config.json")),
     "index": Target(lambda: [INDEX], partial(check_file, "model.bin.index.json")),
     "yaml": Target(lambda: [YAML], partial(check_file, "a.yaml")),
+    "onnx": export("model.onnx"),
+    "hdf5": export("model.h5"),
+    "keras-config": export("task.json"),
+    "keras-metadata": export("keras_metadata.pb"),
+    "tensorflow": export("saved_model.pb"),
+    "tensorflow-text": export("saved_model.pbtxt"),
+    "tflite": export("model.tflite"),
 }

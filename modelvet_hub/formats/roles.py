@@ -13,7 +13,7 @@ References = Mapping[str, Mapping[str, str]]
 
 
 class Roles:
-    """Says what a loader may take a file for, on the word of configs and indexes.
+    """Looks up the roles that a repo's configs and indexes give to a path.
 
     Loaders differ in the folder that they join a name to, and disks differ in the spellings that
     they take for one name. So a role goes to every file whose base name could be the one given.

@@ -25,7 +25,7 @@ from modelvet_hub.formats.inspection import (
     has_apple_double_name,
 )
 from modelvet_hub.formats.sources import OutOfRequests, fits
-from modelvet_hub.formats.table import FORMATS
+from modelvet_hub.formats.table import FORMATS, MAY_BE_COMPRESSED
 from modelvet_hub.model.findings import Located
 
 if TYPE_CHECKING:
@@ -33,7 +33,6 @@ if TYPE_CHECKING:
 
 # The checks of formats that run code come last, as they need to know what the others found.
 _IN_ORDER = sorted(FORMATS, key=lambda row: 1 if row.container else 2 * row.runs_code)
-_MAY_BE_COMPRESSED = {row.name for row in FORMATS if row.may_be_compressed}
 _APPLE_DOUBLE = b"\x00\x05\x16\x07\x00\x02\x00\x00"
 # What a loader would find even after other bytes: a zip's directory, HDF5, or a tag of Jinja's.
 _FOUND_ANYWHERE = re.compile(rb"PK\x05\x06|\x89HDF\r\n|\{[{%]")
@@ -57,7 +56,7 @@ class NameHints:
         if inner_name := unpacked_name(name):
             unpacked = _kinds(inner_name, roles)
         else:
-            unpacked = tuple(kind for kind in kinds if kind[0] in _MAY_BE_COMPRESSED)
+            unpacked = tuple(kind for kind in kinds if kind[0] in MAY_BE_COMPRESSED)
         return cls(kinds, has_apple_double_name(name) and not roles, unpacked)
 
 

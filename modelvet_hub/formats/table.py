@@ -49,6 +49,7 @@ FORMATS = (
 WEIGHT_FORMATS = tuple(row.name for row in FORMATS if row.weights and not row.runs_code)
 # The formats that can run code as they are loaded, each with the rules that say so.
 CODE_FORMATS = {row.name: row.code_rules for row in FORMATS if row.runs_code}
+MAY_BE_COMPRESSED = tuple(row.name for row in FORMATS if row.may_be_compressed)
 
 
 def gives_roles(path: str, roles: Set[Role] = frozenset()) -> bool:

@@ -102,7 +102,8 @@ def test_a_config_may_not_name_a_path_outside_its_folder(name, document):
 
 
 def roles_given(index_name, shard):
-    return Roles({index_name: inspect(index_name, encoded({"weight_map": {"w": shard}}))})
+    index = inspect(index_name, encoded({"weight_map": {"w": shard}}))
+    return Roles({index_name: index.references})
 
 
 @pytest.mark.parametrize(

@@ -5,12 +5,11 @@ import sys
 import pytest
 
 from modelvet_hub.formats import configs, indexes, pickles, templates
-from testkit import models
+from testkit import exports, models
 from testkit.checkpoints import torch_zip, zip_of
 from testkit.inspecting import inspect, requests, rules
 
 WEIGHTS = {"gguf": models.gguf(), "safetensors": models.safetensors()}
-HDF5 = b"\x89HDF\r\n\x1a\n" + bytes(800)
 
 
 @pytest.mark.parametrize("kind", WEIGHTS)
@@ -33,7 +32,7 @@ def test_a_name_holds_the_file_to_its_format(kind, other):
 def test_a_disguised_pickle_is_also_called_one():
     assert rules("model.safetensors", models.CODE_PICKLE)[1:] == ["pickle.code"]
     assert rules("config.json", models.CODE_PICKLE) == ["config.unreadable", "pickle.code"]
-    assert rules("model.h5", models.CODE_PICKLE) == ["pickle.code", "keras.code"]
+    assert rules("model.h5", models.CODE_PICKLE) == ["pickle.code", "hdf5.unreadable"]
 
 
 def safetensors_with(header_length, data):
@@ -75,18 +74,11 @@ def test_a_slice_name_does_not_excuse_a_bad_header():
     assert rules("model.gguf.part1of2", b"GGUF\x63\0\0\0" + bytes(100))[0].startswith("gguf.")
 
 
-@pytest.mark.parametrize(
-    ("name", "data"),
-    [
-        ("tf_model.h5", HDF5),
-        ("model.KERAS", b"anything"),
-        ("weights.dat", HDF5 + b"keras_version\0"),
-        ("model.zip", zip_of([("config.json", b"{}"), ("model.weights.h5", HDF5)])),
-    ],
-    ids=lambda value: value if isinstance(value, str) else "",
-)
-def test_keras(name, data):
-    assert (inspect(name, data).format, rules(name, data)) == ("keras", ["keras.code"])
+@pytest.mark.parametrize("name", ["model.keras", "model.zip", "model"])
+def test_a_zip_with_a_config_and_weights_is_a_keras_model(name):
+    config = exports.keras_config(exports.keras_object("Dense")).encode()
+    seen = inspect(name, zip_of([("config.json", config), ("model.weights.h5", exports.hdf5())]))
+    assert (seen.format, seen.findings, list(seen.facts)) == ("keras", (), ["keras"])
 
 
 @pytest.mark.parametrize(
@@ -97,7 +89,6 @@ def test_keras(name, data):
         ("tsconfig.json", b"// a comment"),
         ("README.md", b"GGUF quantisations of a model with keras_version"),
         ("NOTES", b"Version one\n"),
-        ("climate.nc", HDF5),
         ("other.dat", struct.pack("<Q", 8) + b'{"a": 1}'),
         ("openvino_model.bin", b"\0\0\x80\x3f"),
     ],

@@ -8,7 +8,7 @@ from modelvet_hub.formats.containers.members import inspect_inside, unreadable
 from modelvet_hub.formats.inspection import Candidate, Inspection
 from modelvet_hub.formats.routing import NameHints
 from modelvet_hub.formats.sources import Buffered, OutOfRequests, Unreadable
-from modelvet_hub.formats.table import WEIGHT_FORMATS
+from modelvet_hub.formats.table import MAY_BE_COMPRESSED
 
 # A stream can only be read from its start, so reading on is no cheaper than the download.
 MAX_REMOTE_BYTES = 2 << 20
@@ -31,7 +31,7 @@ def inspect(file: Candidate) -> Inspection | None:
         if method == "lzma" and isinstance(error, TooMuchMemory) and not file.hints.kinds:
             return None
         return Inspection(method, (unreadable(error),))
-    # No loader takes compressed weights or configs as they are, so they join no check of the repo.
     findings = tuple(replace(finding, offset=None, excerpt=None) for finding in found.findings)
-    format_name = method if found.format in WEIGHT_FORMATS else found.format
+    # No loader takes a model.safetensors.gz as it is, so it must not count as the repo's weights.
+    format_name = found.format if found.format in ("unknown", *MAY_BE_COMPRESSED) else method
     return Inspection(format_name, findings, found.summary, unread=found.unread)

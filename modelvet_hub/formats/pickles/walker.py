@@ -81,10 +81,7 @@ def _walk_pickle(stream: Stream, trace: Trace) -> object:
             spend(_STEPS_PER_OPCODE * _BATCH)
         if trace.opcodes > MAX_OPCODES or trace.kept_bytes > MAX_KEPT_TOTAL:
             raise CannotFollow("is too large to read to the end")
-        try:
-            machine.step(opcode, argument)
-        except (IndexError, KeyError):
-            raise Malformed(f"uses a missing value before byte {stream.position:,}") from None
+        machine.step(opcode, argument)
     trace.finished += 1
     return machine.result
 
@@ -104,6 +101,12 @@ class Machine:
         self._memo: dict[str, object] = {}
 
     def step(self, opcode: OpcodeInfo, argument: bytes | None) -> None:
+        try:
+            self._step(opcode, argument)
+        except (IndexError, KeyError):
+            raise Malformed(f"uses a missing value at the instruction {opcode.name}") from None
+
+    def _step(self, opcode: OpcodeInfo, argument: bytes | None) -> None:
         name, stack = opcode.name, self._stack
         if name in ("BINPUT", "LONG_BINPUT", "PUT"):
             self._memo[_slot(name, argument)] = stack[-1]
