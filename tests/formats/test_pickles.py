@@ -326,7 +326,7 @@ LOOK_ALIKES = {
     "images.zip.001": zip_of([("a/1.png", bytes(500))])[:200],
     "voices.bin": written(np.savez, af=np.zeros(5000, "f4"), am=np.ones(5000, "f4")),
     "tokenizer.model": b"\n\x0e\n\x05<unk>\x15\x00\x00\x00\x00\x18\x02",
-    "model.onnx": b"\x08\x07\x12\x07pytorch\x1a\x052.1.0",
+    "graph.dat": b"\x08\x07\x12\x07pytorch\x1a\x052.1.0",
     "ggml-base.bin": b"lmgg" + bytes(100),
     "openvino_model.bin": b"\x80\x02" + bytes(100),
     "int4.bin": b"\x88" * 20_000 + bytes(100),

@@ -78,7 +78,7 @@ def test_a_slice_name_does_not_excuse_a_bad_header():
 def test_a_zip_with_a_config_and_weights_is_a_keras_model(name):
     config = exports.keras_config(exports.keras_object("Dense")).encode()
     seen = inspect(name, zip_of([("config.json", config), ("model.weights.h5", exports.hdf5())]))
-    assert (seen.format, seen.findings, list(seen.facts)) == ("keras", (), ["keras"])
+    assert (seen.format, seen.findings, list(seen.facts)) == ("keras", (), ["description"])
 
 
 @pytest.mark.parametrize(

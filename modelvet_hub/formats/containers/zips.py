@@ -117,7 +117,7 @@ class _Search:
             unread = found.unread and "the checkpoint's records"
             return Inspection("pickle", findings, unread=unread)
         if self._has_keras_weights and (config := self._keras_config):
-            facts = {name: fact for name, fact in config.facts.items() if name == "keras"}
+            facts = {name: fact for name, fact in config.facts.items() if name == "description"}
             return replace(found, format="keras", summary=config.summary, facts=facts)
         return found
 
