@@ -15,6 +15,7 @@ from contextvars import ContextVar
 from typing import Any, TypeVar, cast
 
 from modelvet_hub.formats.inspection import SMALL_FILE_BYTES
+from modelvet_hub.formats.sources import OutOfRequests
 from modelvet_hub.model.findings import Finding, Severity
 from modelvet_hub.model.rule import Rule
 
@@ -44,6 +45,7 @@ BASE_STEPS = 2_000_000
 REPO_BYTES_PER_STEP = 250  # larger models have more tensors, so their size earns further steps
 # A file's own allowance keeps a repo of many ordinary small files from using up the budget.
 _ALLOWANCE_STEPS, _ALLOWANCE_PER_BYTE, _MAX_ALLOWANCE = 1000, 4, 64_000
+REMOTE_ARCHIVE_STEPS = 250_000
 
 _T = TypeVar("_T")
 _METER: ContextVar[Meter | None] = ContextVar("meter", default=None)
@@ -105,16 +107,18 @@ class Budget:
 class Meter:
     """Counts the steps of one piece of work, such as the checks of one file."""
 
-    def __init__(self, budget: Budget, allowance: float, outer: Meter | None = None) -> None:
+    def __init__(
+        self, budget: Budget, allowance: float, pay: Callable[[float], None] | None = None
+    ) -> None:
         self.spent = 0.0
         self.budget = budget
         self._allowance = allowance
-        self._payer = outer or budget
+        self._pay = pay or budget.spend  # for the steps beyond the allowance
 
     def spend(self, steps: float) -> None:
         self.spent += steps
         if self.spent > self._allowance:
-            self._payer.spend(min(steps, self.spent - self._allowance))
+            self._pay(min(steps, self.spent - self._allowance))
 
 
 def allowance_for(size: int) -> int:
@@ -124,18 +128,27 @@ def allowance_for(size: int) -> int:
 
 def archive_allowance(size: int) -> int:
     """Return the steps that an archive on disk earns, so that a large dataset can be read whole."""
-    return min(8 * max(0, size - SMALL_FILE_BYTES), 64_000_000 + size // 2)
+    # An audit reads a small file whole, so that earns less.
+    return min(size + 7 * max(0, size - SMALL_FILE_BYTES), 64_000_000 + size // 2)
 
 
 @contextmanager
-def allowance(steps: float) -> Iterator[None]:
-    """Let the work inside take `steps` for free, because it grows with a file on disk."""
+def allowance(steps: float, *, then_stop: bool = False) -> Iterator[None]:
+    """Let the work inside take `steps` for free, because it grows with an ordinary file's size.
+
+    Further steps are charged as usual. With `then_stop` they raise `OutOfRequests` instead, for
+    work on a remote file that can wait until the file is downloaded.
+    """
     outer = _METER.get()
-    token = _METER.set(outer and Meter(outer.budget, steps, outer))
+    token = _METER.set(outer and Meter(outer.budget, steps, _stop if then_stop else outer.spend))
     try:
         yield
     finally:
         _METER.reset(token)
+
+
+def _stop(steps: float) -> None:
+    raise OutOfRequests
 
 
 def spend(steps: float) -> None:

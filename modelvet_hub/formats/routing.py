@@ -8,10 +8,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence, Set
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from modelvet_hub.formats.budget import allowance, archive_allowance
+from modelvet_hub.formats.budget import REMOTE_ARCHIVE_STEPS, allowance, archive_allowance
 from modelvet_hub.formats.containers import unpacked_name
 from modelvet_hub.formats.format import Format
 from modelvet_hub.formats.inspection import (
@@ -24,6 +25,7 @@ from modelvet_hub.formats.inspection import (
     Source,
     has_apple_double_name,
 )
+from modelvet_hub.formats.pickles import NAMED_AS_PICKLE, OPENED_AS_PICKLE
 from modelvet_hub.formats.sources import OutOfRequests, fits
 from modelvet_hub.formats.table import FORMATS, MAY_BE_COMPRESSED
 from modelvet_hub.model.findings import Located
@@ -90,12 +92,19 @@ def inspect_as(hints: NameHints, source: Source, profile: Profile, depth: int = 
 
 def _inspect(row: Format, file: Candidate) -> Inspection | None:
     try:
-        if row.container and file.source.cheap and not file.depth:
-            with allowance(archive_allowance(file.source.size)):
-                return row.inspect(file)
-        return row.inspect(file)
+        with _allowance_for(file) if row.container and not file.depth else nullcontext():
+            return row.inspect(file)
     except OutOfRequests:
         return Inspection("unknown", unread="all but the start of the file")
+
+
+def _allowance_for(container: Candidate) -> AbstractContextManager[None]:
+    """Keep an ordinary dataset from using up the repo's budget, however many members it has."""
+    if container.source.cheap:
+        return allowance(archive_allowance(container.source.size))
+    if dict(container.hints.kinds).get("pickle") in (NAMED_AS_PICKLE, OPENED_AS_PICKLE):
+        return nullcontext()  # a checkpoint is judged before its download, whatever that takes
+    return allowance(REMOTE_ARCHIVE_STEPS, then_stop=True)
 
 
 def check_repo(view: RepoView) -> list[Located]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import cached_property
 
 from modelvet_hub.formats.inspection import HEAD_BYTES, Source
 
@@ -46,10 +45,14 @@ class Section:
         self._whole, self._start = whole, start
         self.size = size
         self.cheap = whole.cheap
+        self._head: bytes | None = None
 
-    @cached_property
+    @property
     def head(self) -> bytes:
-        return self.read(0, HEAD_BYTES)
+        # Python 3.11's cached_property would hold one lock, for all sources, during a request.
+        if self._head is None:
+            self._head = self.read(0, HEAD_BYTES)
+        return self._head
 
     def read(self, offset: int, length: int) -> bytes:
         length = min(length, self.size - offset)

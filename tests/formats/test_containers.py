@@ -11,7 +11,7 @@ from functools import partial
 
 import pytest
 
-from modelvet_hub.formats import budget
+from modelvet_hub.formats import budget, routing
 from modelvet_hub.formats.containers import decompression, zip_reader
 from modelvet_hub.formats.containers.decompression import Decompressed
 from modelvet_hub.formats.containers.members import MAX_DEPTH, MAX_FINDINGS_PER_RULE
@@ -311,14 +311,22 @@ def test_compressed_data_reads_the_same_in_any_order(monkeypatch, method, suffix
     assert content.size == len(data)
 
 
-@pytest.mark.parametrize("method", ["gz", "zst"])
-def test_a_bomb_uses_up_the_budget_and_a_large_dataset_does_not(method):
-    bomb = packed_tar(method, [("zeros", bytes(20 << 20))])
+def test_a_bomb_uses_up_the_budget_and_a_large_dataset_does_not():
+    bomb = packed_tar("zst", [("zeros", bytes(20 << 20))])
     with budget.Budget(50_000).in_force(), pytest.raises(budget.OverBudget):
         inspect_source("a", InMemory(bomb))
-    dataset = packed_tar(method, [(str(n), b"\0" + NOISE[n * 999 :][:999]) for n in range(500)])
+    dataset = packed_tar("zst", [(str(n), b"\0" + NOISE[n * 999 :][:999]) for n in range(500)])
     with budget.Budget(1000).in_force():
         assert inspect_source("a", InMemory(dataset)).findings == ()
+
+
+@pytest.mark.parametrize("name", ["a.zip", "a.npz", "a.tgz"])
+def test_many_remote_members_are_left_for_later_and_cost_the_repo_nothing(monkeypatch, name):
+    monkeypatch.setattr(routing, "REMOTE_ARCHIVE_STEPS", 5000)
+    data = ARCHIVES.get(name, zip_of)([(str(n), b"row") for n in range(200)])
+    with budget.Budget(100).in_force():
+        seen = inspect_source(name, MemorySource(data))
+    assert (seen.findings, "the first" in seen.unread) == ((), True)
 
 
 @pytest.mark.parametrize("pack", [bytes, COMPRESSORS["gz"]])

@@ -389,7 +389,7 @@ COSTLY = {
 @pytest.mark.parametrize("kind", COSTLY)
 def test_work_is_charged_to_the_budget(kind):
     with Budget(100_000).in_force(), pytest.raises(OverBudget):
-        rules("data", COSTLY[kind])
+        rules("data.bin", COSTLY[kind])
 
 
 def test_deep_nesting_needs_no_recursion():

@@ -40,13 +40,40 @@ def model_facts(document: object) -> dict[str, Any]:
     return {name: known for name, known in facts.items() if known}
 
 
-def _description(top: dict[str, object], config: dict[str, object]) -> dict[str, str | int]:
-    described: dict[str, str | int] = {}
+def _description(top: dict[str, object], config: dict[str, object]) -> dict[str, Any]:
+    described: dict[str, Any] = {}
     if isinstance(kind := top.get("model_type"), str):
         described["architecture"] = kind[:_MAX_TYPE_LENGTH]
     if context := _first_size(config, _CONTEXT_KEYS) or _first_size(top, _CONTEXT_KEYS):
         described["context_length"] = context[1]
+    if attention := _attention(top, config):
+        described["attention"] = attention
     return described
+
+
+def _attention(top: dict[str, object], config: dict[str, object]) -> dict[str, int] | None:
+    """Return what sizes a text generator's cache of keys and values, if it has the usual kind."""
+
+    def size(*keys: str) -> int:
+        return (_first_size(config, keys) or ("", 0))[1]
+
+    classes = top.get("architectures")
+    name = classes[0] if isinstance(classes, list) and classes else "ForCausalLM"
+    multimodal = () if config is top else ("ForConditionalGeneration",)
+    generates = isinstance(name, str) and name.endswith(("ForCausalLM", "LMHeadModel", *multimodal))
+    layers, heads = size(*_SIZE_KEYS["layers"]), size("num_attention_heads", "n_head", "n_heads")
+    unusual = size("kv_lora_rank") or any(map(top.get, _TWO_STACKS))
+    if unusual or not (generates and layers and heads):
+        return None
+    head = size("head_dim") or size("hidden_size", "n_embd", "d_model", "dim") // heads
+    shared = 1 if config.get("multi_query") else size("num_key_value_heads", "n_kv_heads") or heads
+    window = size("sliding_window") if config.get("use_sliding_window", True) else 0
+    if isinstance(kinds := config.get("layer_types"), list):
+        full, sliding = kinds.count("full_attention"), kinds.count("sliding_attention")
+    else:
+        full, sliding = (0, layers) if window else (layers, 0)
+    width = shared * head
+    return {"full_layers": full, "sliding_layers": sliding, "window": window, "width": width}
 
 
 def _first_size(config: dict[str, object], keys: tuple[str, ...]) -> tuple[str, int] | None:

@@ -19,8 +19,8 @@ def inspect(file: Candidate) -> Inspection | None:
     assert match and match.lastgroup
     method = match.lastgroup
     packed = Buffered(file.source, read_ahead=256 << 10, limit=MAX_REMOTE_BYTES)
-    content = Decompressed(method, packed, file.depth)
     try:
+        content = Decompressed(method, packed, file.depth)
         if not content.head:
             return None
         found = inspect_inside(file, NameHints(file.hints.unpacked_kinds), content)

@@ -9,7 +9,6 @@ import re
 import sys
 import zlib
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Any
 
 from modelvet_hub.formats.budget import spend
@@ -58,10 +57,7 @@ class Decompressed:
         self._bookmarks = [_Decoder(method, packed, MAX_DICTIONARY_BYTES >> min(depth, 3))]
         self._stride = _FIRST_STRIDE if method in _ZLIB_METHODS else sys.maxsize
         self._damaged_after = self._end = sys.maxsize
-
-    @cached_property
-    def head(self) -> bytes:
-        return self.read(0, HEAD_BYTES)
+        self.head = self.read(0, HEAD_BYTES)
 
     @property
     def size(self) -> int:

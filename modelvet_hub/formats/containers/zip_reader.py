@@ -7,7 +7,6 @@ same directory, and lists it a piece at a time.
 import struct
 import zlib
 from collections.abc import Iterator
-from functools import cached_property
 from itertools import pairwise
 from zipfile import ZIP_BZIP2, ZIP_DEFLATED, ZIP_LZMA, ZIP_STORED, ZipInfo
 
@@ -67,20 +66,24 @@ class Zip:
         if self._directory.start < 0:
             raise Damaged
         self.can_be_listed = size <= MAX_LISTED_BYTES
+        self._members: list[ZipInfo] | None = None
 
-    @cached_property
+    @property
     def members(self) -> list[ZipInfo]:
         """All the members, in the order in which they lie in the file."""
         if not self.can_be_listed:
             raise Unreadable("is too large to read to the end")
-        return sorted(self.entries(), key=lambda member: member.header_offset)
+        if self._members is None:
+            self._members = sorted(self.entries(), key=lambda member: member.header_offset)
+        return self._members
 
     def entries(self) -> Iterator[ZipInfo]:
         """Yield the members in the directory's order, however many there are."""
         at, end = self._directory.start, self._directory.stop
         while at < end:
-            block = self._source.read(at, min(end - at, MAX_LISTED_BYTES))
-            spend(len(block) / 8)
+            length = min(end - at, MAX_LISTED_BYTES)
+            spend(length / 8)
+            block = self._source.read(at, length)
             # An entry that may not be whole is left for the next block.
             stop = len(block) - (_LONGEST_ENTRY if len(block) == MAX_LISTED_BYTES else 0)
             index = 0

@@ -49,7 +49,7 @@ class _Search:
         self.first_is_pickle = checkpoints.starts_with_pickle(file.head)
         self._checkpoint: Trace | None = None
         self._keras_config: Inspection | None = None
-        self._has_keras_weights = False
+        self._keras_weights: Inspection | None = None
 
     def run(self, archive: Zip) -> None:
         entries: Iterable[ZipInfo] = archive.entries()
@@ -98,8 +98,9 @@ class _Search:
             if self._file.head.startswith(ZIP_MAGIC) or not isinstance(error, Damaged):
                 self.members.add(unreadable(error))
             return
-        self._has_keras_weights |= entry.filename.startswith("model.weights.")
-        if entry.filename == "config.json":
+        if entry.filename.startswith("model.weights."):
+            self._keras_weights = found[0]
+        elif entry.filename == "config.json":
             self._keras_config = found[0]
 
     def refuse(self, reason: str) -> None:
@@ -116,9 +117,11 @@ class _Search:
             findings = (self._checkpoint.finding(), *found.findings)
             unread = found.unread and "the checkpoint's records"
             return Inspection("pickle", findings, unread=unread)
-        if self._has_keras_weights and (config := self._keras_config):
+        if (config := self._keras_config) and (weights := self._keras_weights):
             facts = {name: fact for name, fact in config.facts.items() if name == "description"}
-            return replace(found, format="keras", summary=config.summary, facts=facts)
+            summary = weights.summary | config.summary
+            summary.pop("datasets", None)
+            return replace(found, format="keras", summary=summary, facts=facts)
         return found
 
 
