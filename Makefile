@@ -4,13 +4,15 @@ BIN := $(VENV)/bin
 PIP_INSTALL := -m pip install --quiet --disable-pip-version-check
 # The drop-in, cache and guard tests, which depend on the version of huggingface_hub.
 COMPAT_TESTS := tests/library tests/store/test_stock_client.py
+LOADER_TESTS := tests/online/test_loading.py tests/convert/test_real_torch.py \
+	tests/convert/test_real_loaders.py tests/sets/test_whole_way.py
 # The build that the load warnings are learned from and tested against.
 LLAMA_CPP := llama.cpp=9222=cpu_*
 # The parts that decide, confirm, publish and trust, which have the higher coverage floor.
 SAFETY_PARTS := modelvet_hub/gate/*,modelvet_hub/origins/*,modelvet_hub/trust/*,modelvet_hub/model/attestation.py
 
 .PHONY: bytecode test-oracle test-loaders test-clients
-.PHONY: demo test test-compat test-install test-online lint docs bench fuzz
+.PHONY: demo demo-team test-keras test test-compat test-install test-online lint docs bench fuzz
 
 define new_venv
 	$(PYTHON) -m venv $(@D)
@@ -29,6 +31,10 @@ $(VENV)/dev: $(VENV)/product
 # Pull one good and one bad model from a Hub on loopback.
 demo: $(VENV)/product
 	@$(BIN)/python -m examples.demo
+
+# A server with its console, and a little traffic from a Hub on loopback.
+demo-team: $(VENV)/product
+	@$(BIN)/python -m examples.demo_team
 
 # The tests start thousands of processes, which would each compile the source again wherever
 # PYTHONDONTWRITEBYTECODE is set.
@@ -81,7 +87,16 @@ test-oracle: $(VENV)/dev .conda/llama/ready
 
 # Load what was delivered with the real libraries. Needs PyTorch and huggingface.co.
 test-loaders: .venv-loaders/ready
-	MODELVET_LOADERS=1 $(<D)/bin/python -m pytest --quiet tests/online/test_loading.py
+	MODELVET_LOADERS=1 $(<D)/bin/python -m pytest --quiet $(LOADER_TESTS)
+
+.venv-keras/ready: pyproject.toml
+	$(new_venv)
+	$(@D)/bin/python $(PIP_INSTALL) --editable . --group keras
+	touch $@
+
+# Real Keras and TensorFlow, as the writers of the files that must pass.
+test-keras: .venv-keras/ready
+	$(<D)/bin/python -m pytest --quiet tests/oracle/test_keras.py tests/oracle/test_tensorflow.py
 
 .clients/ready:
 	micromamba create --yes --quiet --prefix $(CURDIR)/.clients/ollama --channel conda-forge "ollama=*=cpu*"
@@ -111,7 +126,7 @@ docs: $(VENV)/dev
 	$(@D)/bin/python $(PIP_INSTALL) olah==0.5.4
 	touch $@
 
-bench: bytecode $(VENV)/dev .venv-olah/ready
+bench: bytecode $(VENV)/dev .venv-olah/ready .venv-loaders/ready
 	$(BIN)/python -m benchmarks.pull
 	$(BIN)/python -m benchmarks.warm
 	$(BIN)/python -m benchmarks.serve .venv-olah/bin/olah-cli
@@ -119,9 +134,12 @@ bench: bytecode $(VENV)/dev .venv-olah/ready
 	$(BIN)/python -m benchmarks.loading
 	$(BIN)/python -m benchmarks.cost
 	$(BIN)/python -m benchmarks.core
+	$(BIN)/python -m benchmarks.usage
+	$(BIN)/python -m benchmarks.onnx
+	$(BIN)/python -m benchmarks.convert --torch .venv-loaders/bin/python
+	$(BIN)/python -m benchmarks.sets
 
-FUZZ_SECONDS ?= 120
+FUZZ_SECONDS ?= 600
 fuzz: $(VENV)/dev
 	$(BIN)/python $(PIP_INSTALL) --group fuzz
-	$(BIN)/python -m fuzz.core gguf -max_total_time=$(FUZZ_SECONDS)
-	$(BIN)/python -m fuzz.core safetensors -max_total_time=$(FUZZ_SECONDS)
+	$(BIN)/python -m fuzz --seconds $(FUZZ_SECONDS)

@@ -167,7 +167,6 @@ def record(out: Path, hub: Hub, machine: Machine) -> None:
     os.chdir(machine.cwd)
     for name, files in repos().items():
         hub.add(name, files)
-    _write_json(out / "surface.json", public_surface())
     (out / "pickles").mkdir()
     for name, value in public_objects(Path("bad")).items():
         data = pickle.dumps(value, protocol=2)  # this protocol has no frames to go out of step

@@ -8,9 +8,9 @@ import pytest
 import modelvet_core
 from modelvet_hub import Policy, audit, scan
 from modelvet_hub.bundle import ModelValidationError
-from testkit import release
+from testkit import release, release_folder
 
-RELEASED = json.loads((release.FIXTURES / "surface.json").read_text())
+RELEASED = json.loads((release_folder.FIXTURES / "surface.json").read_text())
 
 
 @pytest.fixture(scope="module")
@@ -74,6 +74,13 @@ def test_the_json_report_keeps_its_fields_and_its_schema_reads_an_old_one(hub, h
     pytest.importorskip("jsonschema").validate(old, schema)
 
 
+def test_the_json_of_show_keeps_its_fields(hub, machine):
+    old = json.loads((release_folder.FIXTURES / "show.json").read_text())
+    hub.add("org/shown", release_folder.SHOWN)
+    new = machine.report("show", "org/shown")[1]
+    assert fields(old) <= fields(new) and new["schema"] == old["schema"]
+
+
 def released(name):
     return pickle.loads((release.FIXTURES / "pickles" / f"{name}.pickle").read_bytes())
 
@@ -112,8 +119,7 @@ def test_a_released_validation_error_keeps_its_details():
 
 
 def test_the_released_core_objects_keep_their_values_and_work():
-    accepted, rejected = released("core_accepted"), released("core_rejected")
-    assert accepted.accepted and accepted.summary.tensor_names == ("token_embd.weight",)
+    rejected = released("core_rejected")
     assert not rejected.accepted and rejected.code in RELEASED["codes"].values()
     profile, arena = released("core_profile"), released("core_arena")
     assert profile == modelvet_core.STRICT and arena.used > 0

@@ -12,7 +12,7 @@ from huggingface_hub import constants
 
 from modelvet_hub import audit, safe_snapshot_download, scan
 from modelvet_hub.bundle import load_model
-from testkit import models, release
+from testkit import models, release, release_folder
 from testkit.machine import blocked_by, findings
 from testkit.release import FIXTURES, MIB
 
@@ -106,6 +106,8 @@ def test_the_listing_spares_a_request_and_shows_what_is_missing(hub, stores, opt
     assert safe_snapshot_download("org/m", **options) == str(folder)
     assert hub.bytes_sent() == 0 and "tree" not in {request.kind for request in hub.log}
     (folder / "config.json").unlink()
+    if options:  # or the cache would fill the gap
+        shutil.rmtree(stores.cache)
     done = stores.cli(
         *("pull", "org/m", *(["--local-dir", "local"] if options else [])),
         env={"HF_HUB_OFFLINE": "1"},
@@ -143,3 +145,13 @@ def test_what_the_older_checks_remembered_is_kept_but_not_believed(hub, stores):
     assert [repo.outcome for repo in report.repos] == ["accepted", "rejected"]
     assert hub.bytes_sent("model.safetensors") > 0
     assert remembered and all(path.read_bytes() == data for path, data in remembered.items())
+
+
+def test_an_update_that_the_release_was_killed_in_is_finished_offline(hub, here):
+    with tarfile.open(release_folder.FIXTURES / "interrupted-update.tar.xz") as archive:
+        archive.extractall(here.cwd, filter="tar")
+    for listing in here.cwd.glob("**/listings/*.json"):
+        listing.write_text(listing.read_text().replace(release.ENDPOINT, hub.endpoint))
+    assert scan("local").outcome == "error"
+    safe_snapshot_download("org/m", local_dir="local", local_files_only=True)
+    assert {p.name: p.read_bytes() for p in Path("local").glob("[!.]*")} == release_folder.NEW
