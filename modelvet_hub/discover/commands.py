@@ -75,8 +75,9 @@ def read_command(words: Sequence[str], line: int, source: SourceFile) -> Iterato
             yield from _read_subcommand(words[index:], takes, line, source)
             return
     yield from _read_options(_split(words)[1], line, source)
+    clones = "clone" in words
     for word in words:
-        if is_download_address(word) or ("clone" in words and "://huggingface.co/" in word):
+        if is_download_address(word) or (clones and "://huggingface.co/" in word):
             yield from read_value(word.removesuffix(".git"), line, source, Takes.REPO)
 
 

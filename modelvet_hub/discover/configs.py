@@ -7,6 +7,7 @@ import json
 import re
 import tomllib
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import yaml
@@ -17,7 +18,7 @@ from modelvet_hub.discover.uses import Found, SourceFile, Takes
 
 _YAML_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _MAX_YAML_DEPTH = 200
-_COMMAND_KEYS = {"run", "script", "before_script", "after_script", "commands", "setup"}
+_COMMAND_KEYS = ("setup", "before_script", "script", "run", "commands", "after_script")
 _WORDS_KEYS = ("entrypoint", "command", "cmd", "args")
 # Under a model's key, these hold the name, as in `model: {name: org/model}`.
 _NAME_KEYS = {"name", "id", "path", "repo", "repository", "source", "uri", "base", "default"}
@@ -68,11 +69,11 @@ def read_yaml(text: str, source: SourceFile) -> Iterator[Found]:
 
 
 def read_json(text: str, source: SourceFile) -> Iterator[Found]:
-    return _Config(source, text).read(json.loads(text) if text.strip() else None)
+    return _Config(source, text, is_json=True).read(json.loads(text) if text.strip() else None)
 
 
 def read_toml(text: str, source: SourceFile) -> Iterator[Found]:
-    return _Config(source, text).read(tomllib.loads(text))
+    return _Config(source, re.sub(r"(?m)^[ \t]*#.*", "", text)).read(tomllib.loads(text))
 
 
 def line_finder(text: str) -> Callable[[str], int]:
@@ -84,8 +85,8 @@ def line_finder(text: str) -> Callable[[str], int]:
         if (at := text.find(spelling, position)) >= 0:
             line += text.count("\n", position, at)
             position = at + 1
-        elif (at := text.find(spelling)) >= 0:
-            return 1 + text.count("\n", 0, at)
+        elif (at := text.rfind(spelling, 0, position + len(spelling))) >= 0:
+            return line - text.count("\n", at, position)
         return line
 
     return line_of
@@ -94,8 +95,8 @@ def line_finder(text: str) -> Callable[[str], int]:
 class _Config:
     """Walks one parsed file."""
 
-    def __init__(self, source: SourceFile, text: str) -> None:
-        self._source, self._text = source, text
+    def __init__(self, source: SourceFile, text: str, is_json: bool = False) -> None:
+        self._source, self._is_json = source, is_json
         self._find = line_finder(text)
         self._script = Script(source)
         self._seen: set[tuple[int, bool]] = set()
@@ -126,8 +127,13 @@ class _Config:
         match mapping:
             case {"name": str(name), "value": str(value)}:  # a variable, in Kubernetes
                 mapping = {name: value}
-        self._note_commands(mapping)
+        commands: dict[str, list[_Scalar] | _Scalar] = {}
         for key, value in mapping.items():
+            if key in _COMMAND_KEYS or key in _WORDS_KEYS:
+                if isinstance(value, list):
+                    commands[key] = [_scalar(v, self._line(v)) for v in value if isinstance(v, str)]
+                elif isinstance(value, str):
+                    commands[key] = _scalar(value, self._line(value))
             if isinstance(value, dict | list):
                 if key == "environment" and isinstance(value, list):
                     self._commands += [(v, self._line(v)) for v in value if isinstance(v, str)]
@@ -139,22 +145,22 @@ class _Config:
                     yield from self._name(value, mapping, key)
                 elif is_model and "/" in value and re.search("(?i)embed|rank|chat|llm|text", key):
                     yield from self._name(value, {})
+        self._note_commands(commands)
 
-    def _note_commands(self, mapping: dict[str, Any]) -> None:
-        words: list[str] = []
-        for key in _WORDS_KEYS:
-            value = mapping.get(key)
-            if isinstance(value, list):
-                words += [word for word in value if isinstance(word, str)]
-            elif isinstance(value, str):
-                self._commands.append((value, self._line(value)))
+    def _note_commands(self, commands: dict[str, list[_Scalar] | _Scalar]) -> None:
+        """Keep the commands for later. A container's `command` and `args` make one together."""
+        words: list[_Scalar] = []
+        for key in (*_WORDS_KEYS, *_COMMAND_KEYS):
+            value = commands.get(key, [])
+            if isinstance(value, str):
+                self._commands.append((value, value.line))
+            elif key in _WORDS_KEYS:
+                words += value
+            else:
+                self._commands += ((command, command.line) for command in value)
         if words:
             named = next((word for word in words if "/" in word.lstrip("/")), words[0])
-            self._commands.append((list(map(fill_in_defaults, words)), self._line(named)))
-        for key in sorted(_COMMAND_KEYS & mapping.keys()):
-            for command in mapping[key] if isinstance(mapping[key], list) else [mapping[key]]:
-                if isinstance(command, str):
-                    self._commands.append((command, self._line(command)))
+            self._commands.append((list(map(fill_in_defaults, words)), named.line))
 
     def _name(self, value: str, siblings: dict[str, Any], key: str = "") -> Iterator[Found]:
         def sibling(*names: str) -> str | None:
@@ -169,11 +175,12 @@ class _Config:
         takes = Takes.REPO_OR_PATH if key.lower().endswith("name_or_path") else Takes.ANYTHING
         include = [glob.escape(file)] if file else []
         name, kind = fill_in_defaults(value), sibling("repo_type")
-        yield from read_value(name, self._line(value), self._source, takes, revision, kind, include)
+        for found in read_value(name, 0, self._source, takes, revision, kind, include):
+            yield replace(found, line=self._line(value))
 
     def _line(self, value: str) -> int:
         """JSON's and TOML's parsers give no positions, so the text is searched for the value."""
         if isinstance(value, _Scalar):
             return value.line
-        spellings = (f'"{value}"', f"'{value}'", value.partition("\n")[0])
-        return self._find(next((each for each in spellings if each in self._text), ""))
+        spelling = re.split(r'[^ -~]|["\\]', value)[0]  # up to what may have been escaped
+        return self._find(f'"{value}"' if spelling == value and self._is_json else spelling)

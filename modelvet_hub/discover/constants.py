@@ -12,7 +12,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import islice, product
 from pathlib import Path
 
@@ -47,7 +47,10 @@ class Scope:
 
     def __init__(self, node: ast.AST, source: SourceFile, outer: Scope | None = None) -> None:
         self.node, self.source, self.outer = node, source, outer
-        self.module: Scope = outer.module if outer else self
+
+    @property
+    def module(self) -> Scope:
+        return self.outer.module if self.outer else self
 
     def inner(self, node: ast.AST) -> Scope:
         return Scope(node, self.source, self)
@@ -295,11 +298,16 @@ class _Evaluation:
     def _module(self, file: Path, source: SourceFile) -> Scope | None:
         if not file.is_file():
             return None
-        self._steps += MAX_STEPS // 10  # so that modules which import each other end soon
         try:
-            return Scope(parse(file.read_text("utf-8-sig")), SourceFile(str(file), source.root))
+            return _parsed_module(file, source.root, file.stat().st_mtime_ns)
         except (OSError, SyntaxError, ValueError):
             return None
+
+
+@lru_cache(maxsize=32)
+def _parsed_module(file: Path, root: Path, _modified: int) -> Scope:
+    """Parse a module once, since many files import the one that holds the names."""
+    return Scope(parse(file.read_text("utf-8-sig")), SourceFile(str(file), root))
 
 
 def _reaching(bindings: Sequence[_Binding], line: float) -> list[ast.AST]:
@@ -349,6 +357,8 @@ def _bindings_of(scope: ast.AST) -> Iterator[tuple[str, _Binding]]:
 
 def _bound_by(statement: ast.stmt) -> Iterator[tuple[str, ast.AST]]:
     match statement:
+        case ast.FunctionDef(name) | ast.AsyncFunctionDef(name) | ast.ClassDef(name):
+            yield name, statement
         case ast.Assign(targets, value):
             for target in targets:
                 yield from _targets(target, value)
@@ -368,8 +378,6 @@ def _bound_by(statement: ast.stmt) -> Iterator[tuple[str, ast.AST]]:
         case ast.ImportFrom(module, names, level):
             prefix = "." * level + (f"{module}." if module else "")
             yield from ((each.asname or each.name, ast.alias(prefix + each.name)) for each in names)
-        case ast.FunctionDef(name) | ast.AsyncFunctionDef(name) | ast.ClassDef(name):
-            yield name, statement
         case ast.Expr(
             ast.Call(ast.Attribute(ast.Name() as changed, "append" | "extend" | "update"))
         ):

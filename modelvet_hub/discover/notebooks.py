@@ -17,7 +17,7 @@ from modelvet_hub.discover.uses import Found, SourceFile
 
 _SHELL_CELL = re.compile(r"\s*%%(?:bash|sh|script +(?:ba)?sh|shell|system|writefile .*\.sh)\b")
 _PYTHON_CELL = re.compile(r"\s*%%(?:time|timeit|capture|prun|python3?|writefile .*\.py)\b")
-_MAGIC = re.compile(r"(?m)^([ \t]*)(?:[\w, ]+= *)?(!(?!=)|%%?[a-z]\w*)((?:.*\\\n)*.*)")
+_MAGIC = re.compile(r"(?m)^([ \t]*)(?:\w[\w, ]{0,200}= *)?(!(?!=)|%%?[a-z]\w*)((?:.*\\\n)*.*)")
 _HELP = re.compile(r"(?m)^(?:\?+[\w.]+|[\w.]+\?+|pip .*)$")
 _PYTHON_NAME = re.compile(r"\$?\{(\w+)\}|\$(\w+)")
 

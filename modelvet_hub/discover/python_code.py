@@ -108,7 +108,7 @@ def read_python(text: str, source: SourceFile) -> Iterator[Found]:
 def read_tree(tree: ast.Module, text: str, source: SourceFile) -> Iterator[Found]:
     """Read a parsed module. `text` must have each call on the line that the tree gives it."""
     marks, lines = list(_MARKS), set()
-    for mark in marks:
+    for mark in filter(text.__contains__, marks):
         line, start = 1, 0
         while (at := text.find(mark, start)) >= 0:
             line += text.count("\n", start, at)

@@ -19,7 +19,8 @@ MAX_EXPANSIONS = 256  # of one command
 MAX_VALUE_LENGTH = 4096
 
 _QUOTED = r"""'[^']*'|"(?:[^"\\]|\\.)*+\""""
-_BRACKETED = r"\$\{\{[^\n}]*\}\}|\$\{[^\n}]*\}|=\([^()]*\)"  # a CI expression, a variable, an array
+# An expression of a CI job, a variable, or the items of an array.
+_BRACKETED = r"\$\{\{[^\n}]{0,500}\}\}|\$\{[^\n}]{0,500}\}|=\([^()]*\)"
 _TOKEN = re.compile(
     rf"""
     (?P<blank>[ \t]+|\\[ \t]*\n|\#[^\n]*)
@@ -134,12 +135,13 @@ class Script:
         if raw[:1] == ["for"] and raw[2:3] == ["in"]:
             self.variables[raw[1]] = [each for word in raw[3:] for each in self._values(word)]
             return
+        leads = True  # no word but assignments has come yet
         for index, word in enumerate(raw):
             assignment = _ASSIGNMENT.fullmatch(word)
-            leads = all(map(_ASSIGNMENT.match, raw[:index])) if assignment else False
+            leads = leads and bool(assignment)
             if assignment and (leads or raw[index - 1] in ("-e", "--env")):
                 self._assign(assignment[1], assignment[2], line)
-        if all(map(_ASSIGNMENT.match, raw)):
+        if leads:
             return
         commands = list(islice(product(*map(self._values, raw)), MAX_EXPANSIONS + 1))
         if len(commands) > MAX_EXPANSIONS:

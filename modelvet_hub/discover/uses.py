@@ -111,7 +111,9 @@ class SourceFile:
                     )
                 return
         try:
-            address = parse_address(name).with_options(revision, repo_type)
+            address = parse_address(name)
+            if revision or repo_type:
+                address = address.with_options(revision, repo_type)
         except UsageError as error:
             if takes is not Takes.ANYTHING or revision:
                 yield self.gap(line, str(error))
@@ -120,7 +122,8 @@ class SourceFile:
             is_folder = "/tree/" in name
             include = [glob.escape(address.path) + "/*" * is_folder]
         pinned = None if address.revision == DEFAULT_REVISION else address.revision
-        address = replace(address, revision=pinned, path=None)
+        if address.path or address.revision != pinned:
+            address = replace(address, revision=pinned, path=None)
         yield Use(self.path, line, address, tuple(include), tuple(exclude))
 
     def _is_no_repo(self, name: str) -> bool:
