@@ -13,7 +13,7 @@ from modelvet_hub.model.reports import Outcome, RepoReport
 from modelvet_hub.model.wording import counted
 from modelvet_hub.store.cache import cache_root
 from modelvet_hub.store.on_disk import Place, contents_of
-from modelvet_hub.store.quarantine import Quarantine
+from modelvet_hub.store.quarantine import Item, Quarantine
 from modelvet_hub.system.ownership import was_downloaded
 
 # These say that a file is absent, which is nothing against the files that are there.
@@ -57,33 +57,36 @@ def quarantine_refused(place: Place, report: RepoReport, observer: Observer) -> 
 
 def restore(paths: Sequence[Path] | None, observer: Observer) -> str:
     """Put back what was quarantined under each path, or in the cache. Say what was done."""
-    restored = failed = 0
+    restored = 0
+    failures: list[Exception] = []
     for root in [path.resolve() for path in paths] if paths else [cache_root()]:
-        quarantines = [Quarantine(folder) for folder in (root, *root.parents)]
+        homes = [root, *root.parents]
         if root.is_dir():
-            quarantines += contents_of(root).quarantines
-        for quarantine in {found.home: found for found in quarantines}.values():
-            items = quarantine.items()
-            asked = [
-                i
-                for i in items
-                if i.original.is_relative_to(root) or root in quarantine.home.parents
-            ]
-            if (
-                quarantine.is_cache and asked
-            ):  # blobs and refs lie beside the snapshot that is named
-                snapshots = quarantine.home / "snapshots"
-                wanted = set(asked)
-                asked = [i for i in items if i in wanted or snapshots not in i.original.parents]
-            for item in asked:
+            homes += (found.home for found in contents_of(root).quarantines)
+        for quarantine in map(Quarantine, dict.fromkeys(homes)):
+            for item in _items_for(root, quarantine, failures):
                 try:
                     quarantine.restore(item)
-                    restored += not quarantine.is_cache or "snapshots" in item.original.parts
+                    restored += not quarantine.is_blob_or_ref(item)
                 except (OSError, CouldNotCheck) as error:
-                    observer.warning(describe(error))
-                    failed += 1
-    if failed:
-        raise CouldNotCheck(f"{counted(failed, 'file')} could not be restored.")
-    return (
-        f"Restored {counted(restored, 'file')}." if restored else "Nothing is in quarantine here."
-    )
+                    failures.append(error)
+    for failure in failures:
+        observer.warning(describe(failure))
+    done = f"Restored {counted(restored, 'file')}"
+    if failures:
+        raise CouldNotCheck(f"{done}, and {len(failures):,} could not be restored.")
+    return f"{done}." if restored else "Nothing is in quarantine here."
+
+
+def _items_for(root: Path, quarantine: Quarantine, failures: list[Exception]) -> list[Item]:
+    """List the items that came from under `root`, each link after what it may point at."""
+    items = []
+    for record in quarantine.records():
+        try:
+            items.append(quarantine.item(record))
+        except CouldNotCheck as error:
+            failures.append(error)
+    is_all = quarantine.home.is_relative_to(root)
+    if asked := {item for item in items if is_all or item.original.is_relative_to(root)}:
+        asked.update(filter(quarantine.is_blob_or_ref, items))
+    return sorted(asked, key=lambda item: (bool(item.link), not quarantine.is_blob_or_ref(item)))

@@ -18,11 +18,11 @@ from modelvet_hub.model.errors import CouldNotCheck, describe
 from modelvet_hub.model.findings import Finding
 from modelvet_hub.model.listing import Listing
 from modelvet_hub.model.observer import NoticesOnly, Observer
-from modelvet_hub.model.reports import RepoReport
+from modelvet_hub.model.reports import Outcome, RepoReport
 from modelvet_hub.model.selection import Selection
 from modelvet_hub.model.wording import some
 from modelvet_hub.origins.folder import FolderOrigin
-from modelvet_hub.policy.admission import judges_licenses
+from modelvet_hub.policy.admission import LICENSE_RULE, judges_licenses
 from modelvet_hub.policy.loading import PolicyArgument
 from modelvet_hub.policy.policy import Policy
 from modelvet_hub.report.public import Report
@@ -69,8 +69,22 @@ def scan_paths(
     reports = scanner.scan(paths)
     if quarantine:  # only now, since one revision's blob may be another's too
         for place, report in scanner.checked:
-            quarantine_refused(place, report, observer)
+            quarantine_refused(place, _with_files_judged(place, report, policy), observer)
     return Report(reports)
+
+
+def _with_files_judged(place: Place, report: RepoReport, policy: Policy) -> RepoReport:
+    """Judge the files of a folder that was refused as a whole, before any of them was read.
+
+    Such a refusal moves only downloads, and a harmful file among the rest must not stay.
+    """
+    if report.outcome is Outcome.REJECTED and not (report.files or place.address):
+        by_digest = [denial for denial in policy.denials if "sha256" in denial]
+        lenient = replace(
+            policy, allow=[*policy.allow, LICENSE_RULE], require_signature=False, denials=by_digest
+        )
+        report.files = Scanner(lenient, Observer(), hash_all=False).check(place).files
+    return report
 
 
 class Scanner:
@@ -100,7 +114,7 @@ class Scanner:
             should_hold_all |= not is_one_repo
             self._observer.checking(len(places))
             for place in places:
-                reports.append(self._check(place))
+                reports.append(self.check(place))
                 self.checked.append((place, reports[-1]))
                 self._observer.checked()
         return [*reports, *self._absent_repos()] if should_hold_all else reports
@@ -119,7 +133,7 @@ class Scanner:
             )
         return contents.places
 
-    def _check(self, place: Place) -> RepoReport:
+    def check(self, place: Place) -> RepoReport:
         is_folder = os.path.isdir(place.path)  # noqa: PTH112 - must not raise
         include = () if is_folder else (glob.escape(place.path.name),)
         origin = FolderOrigin(place, hash_files=self._hash_all)

@@ -112,7 +112,7 @@ def license_in_card(
     with origin.turn():
         file = origin.open(listing, entry)
         data = b"".join(file.stream(0, min(entry.size, MAX_CARD_BYTES))) if entry.size else b""
-    front = _FRONT_MATTER.match(data.decode("utf-8-sig", "replace").replace("\r\n", "\n"))
+    front = _FRONT_MATTER.match(re.sub(r"\r\n?", "\n", data.decode("utf-8-sig", "replace")))
     if not front:
         return (), None
     # Only these keys are parsed, so the size and the tricks of the rest do not matter.

@@ -217,6 +217,10 @@ def _how_to_remove(repo: RepoReport, groups: Sequence[AlikeFindings]) -> Iterato
     if commands := [command for file in files if (command := advice.remove_command(repo, file))]:
         yield plain(f"{advice.STILL_CACHED} {advice.QUARANTINE} To remove only what was refused:")
         yield from (Indented(Command(command), 2) for command in commands[:MAX_REMOVALS])
+    elif (
+        repo.path and not repo.quarantined and any(g.first.rule == "policy.denied" for g in groups)
+    ):
+        yield plain("It is still on this disk. Add --quarantine to put it out of loaders' sight.")
     if len(commands) > MAX_REMOVALS:
         yield plain(f"And {len(commands) - MAX_REMOVALS:,} more; --json lists each.", "dim")
 

@@ -12,14 +12,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
-from pathlib import Path
 from typing import Any
-
-from huggingface_hub import constants
 
 from modelvet_hub.model.listing import parse_time
 from modelvet_hub.model.provenance import CommitAge
 from modelvet_hub.store.disk import write_atomically
+from modelvet_hub.store.inspections import assets_folder
 
 VERSION = 1
 
@@ -29,7 +27,7 @@ class CommitHistory:
 
     def __init__(self, source: str) -> None:
         name = hashlib.sha256(source.lower().encode()).hexdigest()[:32]
-        self._file = Path(constants.HF_ASSETS_CACHE, "modelvet-hub", "commits", f"{name}.json")
+        self._file = assets_folder() / "commits" / f"{name}.json"
         self.commits: dict[str, CommitAge] = {}
         self.branches: dict[str, datetime | None] = {}  # when each was last seen
         self._previous: dict[str, str] = {}  # the commit that the Hub lists after each

@@ -21,7 +21,7 @@ from pathlib import Path, PurePath
 from modelvet_hub.model.errors import CouldNotCheck, describe
 from modelvet_hub.model.listing import is_hex_id
 from modelvet_hub.store import cache, download_records
-from modelvet_hub.store.disk import move, unique_suffix, write_atomically
+from modelvet_hub.store.disk import move, unique_suffix
 from modelvet_hub.system.ownership import CACHED_REPO, was_downloaded
 
 FOLDER = "quarantine"
@@ -86,10 +86,30 @@ class Quarantine:
                 self._take(blob, reason)
         self._retire_empty_snapshots(files, reason)
 
-    def items(self) -> list[Item]:
-        """List what is here, with each link after what it may point at."""
-        items = [self._item(record) for record in sorted(self.folder.glob("*.json"))]
-        return sorted(items, key=lambda item: (bool(item.link), "snapshots" in item.original.parts))
+    def records(self) -> list[Path]:
+        return sorted(self.folder.glob("*.json"))
+
+    def item(self, record: Path) -> Item:
+        """Read a record. Raises CouldNotCheck if it cannot be followed."""
+        try:
+            document = json.loads(record.read_bytes())
+            version, path, link = document["version"], str(document["path"]), document["link"]
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise CouldNotCheck(f"The record {record} is damaged: {describe(error)}.") from None
+        if version != VERSION:
+            raise CouldNotCheck(f"The record {record} needs a newer modelvet-hub.")
+        # A repo can bring along a folder that looks like ours.
+        original = Path(os.path.normpath(self.home / path))
+        is_inside = original.parent.resolve().is_relative_to(self.home)
+        is_shared = self.is_cache and _SHARED_BLOB.fullmatch(path)
+        in_git = ".git" in PurePath(path.lower()).parts
+        if not (is_inside or is_shared) or in_git or was_downloaded(record):
+            raise CouldNotCheck(f"The record {record} was not written by `scan --quarantine`.")
+        return Item(record, original, link and str(link))
+
+    def is_blob_or_ref(self, item: Item) -> bool:
+        """Tell whether an item only went along with the files of a snapshot."""
+        return self.is_cache and self.home / "snapshots" not in item.original.parents
 
     def restore(self, item: Item) -> None:
         """Put an item back. A different file that has taken its place is never overwritten."""
@@ -124,7 +144,11 @@ class Quarantine:
             "reason": reason,
             "time": datetime.now(UTC).isoformat(timespec="seconds"),
         }
-        write_atomically(item.record, json.dumps(document))
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with item.record.open("x", encoding="ascii") as record:
+            json.dump(document, record)
+            record.flush()
+            os.fsync(record.fileno())  # it is all that will know the file's name
         if link is None:
             move(file, item.content)
             return
@@ -150,23 +174,6 @@ class Quarantine:
                     self._take(ref, reason)
             for folder, _, _ in os.walk(snapshots / commit, topdown=False):
                 Path(folder).rmdir()
-
-    def _item(self, record: Path) -> Item:
-        try:
-            document = json.loads(record.read_bytes())
-            version, path, link = document["version"], str(document["path"]), document["link"]
-        except (OSError, ValueError, KeyError, TypeError) as error:
-            raise CouldNotCheck(f"The record {record} is damaged: {describe(error)}.") from None
-        if version != VERSION:
-            raise CouldNotCheck(f"The record {record} needs a newer modelvet-hub.")
-        # A repo can bring along a folder that looks like ours.
-        original = Path(os.path.normpath(self.home / path))
-        is_inside = original.parent.resolve().is_relative_to(self.home)
-        is_shared = self.is_cache and _SHARED_BLOB.fullmatch(path)
-        in_git = ".git" in PurePath(path.lower()).parts
-        if not (is_inside or is_shared) or in_git or was_downloaded(record):
-            raise CouldNotCheck(f"The record {record} was not written by `scan --quarantine`.")
-        return Item(record, original, link and str(link))
 
     def _relative(self, file: Path) -> str:
         return Path(os.path.relpath(file, self.home)).as_posix()

@@ -104,6 +104,7 @@ def test_a_banned_local_folder_keeps_the_users_own_files(hub, here):
         here.cli("pull", f"org/{name}", "--local-dir", f"models/{name}")
     Path("models/bad/mine.txt").write_text("mine")
     deny(here, "org/bad")
+    assert "Add --quarantine" in words(here.cli("scan", "models").stdout)
     before = state("models")
     here.cli("scan", "models", "--quarantine")
     left = {path.as_posix() for path in Path("models").glob("*/[!.]*")}
@@ -111,6 +112,20 @@ def test_a_banned_local_folder_keeps_the_users_own_files(hub, here):
     assert here.cli("scan", "models").returncode == 0
     here.cli("scan", "models", "--restore")
     assert state("models") == before
+
+
+def test_a_folder_that_is_refused_as_a_whole_still_loses_its_refused_files(here):
+    Path("m").mkdir()
+    Path("m/README.md").write_text("---\nlicense: gpl\n---\n")
+    Path("m/m.pkl").write_bytes(models.CODE_PICKLE)
+    Path("modelvet.toml").write_text('denied-licenses = ["gpl"]')
+    assert here.cli("scan", "m", "--quarantine").returncode == 1
+    assert [path.name for path in Path("m").glob("[!.]*")] == ["README.md"]
+
+
+def test_a_damaged_record_does_not_hold_back_the_others(here, record):
+    record.with_name("0.json").write_text("{")
+    assert here.cli("scan", "m", "--restore").returncode == 3 and Path("m/m.pkl").exists()
 
 
 @pytest.fixture

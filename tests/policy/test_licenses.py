@@ -77,6 +77,7 @@ def test_a_gguf_licence_after_a_long_header_is_found(hub, here):
     ("text", "refused"),
     [
         ("---\nlicense: mit\n---\n", False),
+        ("---\rlicense: mit\r---\r", False),
         ("\ufeff---\r\ntags: [a]\r\n\"license\": 'mit' # ours\r\n---\r\n# Title", False),
         ("\n---\nlicense:\n- mit\n\n- apache-2.0\ntags:\n- gpl\n---", False),
         ("---\nlicense: [mit,\n  gpl]\n---\n", True),
