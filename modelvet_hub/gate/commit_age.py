@@ -98,8 +98,9 @@ class _Observation:
     def _fetch(self, revision: str, last_seen: datetime | None) -> Iterator[CommitAge]:
         """List a revision's commits, a page at a time, until one is old enough."""
         are_new = last_seen is not None and last_seen > self._limit
+        tries = 1 if self._listing.on_disk else None  # a copy stands in, so no outage is waited out
         with suppress(HubDenied, NotAnApiReply):  # not every mirror has this route
-            for page in list_commits(self._context.client, self._address, revision):
+            for page in list_commits(self._context.client, self._address, revision, tries):
                 found_one = False
                 for commit, dated in page:
                     yield CommitAge(commit, dated, first_seen=self._now)

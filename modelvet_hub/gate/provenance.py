@@ -10,9 +10,8 @@ from modelvet_core import GgufVerifier
 from modelvet_hub.formats.gguf.metadata import name_in
 from modelvet_hub.gate.commit_age import commit_ages
 from modelvet_hub.gate.context import Context, Request
-from modelvet_hub.hub.api_routes import card_license, resolve_revision
-from modelvet_hub.hub.client import NotAnApiReply
-from modelvet_hub.model.errors import CouldNotCheck, HubDenied, Unreachable
+from modelvet_hub.hub.api_routes import card_license
+from modelvet_hub.model.errors import CouldNotCheck
 from modelvet_hub.model.listing import CARD, Entry, Listing, license_ids, license_text
 from modelvet_hub.model.provenance import Provenance
 from modelvet_hub.origins.hub import HubOrigin
@@ -41,13 +40,6 @@ def trace(
     policy, address = context.policy, origin.address
     hub = request.origin
     online = isinstance(hub, HubOrigin) and not hub.offline
-    wants_metadata = policy.denials or judges_licenses(policy)
-    if address and online and listing.on_disk and listing.endpoint is None and wants_metadata:
-        # Another client cached this commit, and kept nothing but its files.
-        with suppress(Unreachable, HubDenied, NotAnApiReply):
-            described = resolve_revision(context.client, address, str(listing.commit), tries=1)
-            listing = listing.with_metadata(described.metadata())
-
     current = replace(listing, repo_type=address.repo_type) if address else listing
     names = [name for name in (address and address.name, current.current_name) if name]
     if policy.denials and listing.commit and not names:

@@ -107,12 +107,12 @@ def list_files(
 
 
 def list_commits(
-    client: Client, address: Address, revision: str
+    client: Client, address: Address, revision: str, tries: int | None = None
 ) -> Iterator[list[tuple[str, datetime | None]]]:
     """List a revision's commits with their dates, newest first. Each page is one request."""
     url, query = api_url(client, address, "commits", revision), ""
     for _ in range(MAX_COMMIT_PAGES):
-        page, next_link = client.json(f"{url}?{query}" if query else url)
+        page, next_link = client.json(f"{url}?{query}" if query else url, tries=tries)
         items = [item for item in page if isinstance(item, dict)] if isinstance(page, list) else []
         yield [
             (item["id"], parse_time(item.get("date")))

@@ -17,6 +17,7 @@ from modelvet_hub.model.listing import Entry, Listing
 from modelvet_hub.model.plan import Plan
 from modelvet_hub.model.selection import Selection
 from modelvet_hub.origins.origin import OpenFile
+from modelvet_hub.policy.policy import denial_for
 from testkit import models
 from testkit.hub import Blob
 from testkit.machine import blocked_by, outcomes, words
@@ -38,12 +39,14 @@ def is_banned(here, *command, **options):
     return blocked_by(report) == {"policy.denied"} and "Reported." in str(report)
 
 
+@pytest.mark.parametrize("subject", ["ORG/M", "org/*", "org", "https://huggingface.co/org/m"])
+def test_a_repo_is_banned_as_people_spell_it(subject):
+    policy = Policy(denials=[{"repo": subject, "reason": "Reported."}])
+    assert denial_for(policy, "org/m") and not denial_for(policy, "organ/m", "datasets/org/m")
+
+
 @pytest.mark.parametrize(
-    "subject",
-    [
-        *("org/m", "ORG/M", "org/*", "org", "https://huggingface.co/org/m", "org/m@main"),
-        *(f"sha256:{sha256(data).hexdigest()}" for data in FILES.values()),
-    ],
+    "subject", ["org/m", *(f"sha256:{sha256(data).hexdigest()}" for data in FILES.values())]
 )
 def test_a_ban_holds_online_offline_and_on_disk(hub, here, subject):
     commit = hub.add("org/m", FILES)

@@ -5,11 +5,12 @@ from datetime import UTC, datetime, timedelta
 import huggingface_hub as hf
 import pytest
 
-from modelvet_hub import Policy, audit, gate, safe_hf_hub_download, scan
+from modelvet_hub import ModelRejectedError, Policy, audit, gate, safe_hf_hub_download, scan
 from modelvet_hub.hub.settings import hub_settings
 from modelvet_hub.model.address import parse_address
 from testkit.history import days_ago
 from testkit.machine import blocked_by, words
+from testkit.server import Reply
 
 WEEK = Policy(min_age="7 days")
 pytestmark = pytest.mark.usefixtures("here")
@@ -108,3 +109,12 @@ def test_a_damaged_record_is_made_again(here, history):
     for text in ("", '{"version": 2}', '{"version": 1, "commits": [7]}'):
         record.write_text(text)
         assert vet().outcome == "accepted"
+
+
+def test_in_an_outage_a_stored_copy_goes_by_the_date_that_was_saved(hub, history):
+    history.push("org/m", {"a": "1"}, age=8)
+    safe_hf_hub_download("org/m", "a")
+    hub.faults.append(lambda request, reply: Reply(503))
+    assert safe_hf_hub_download("org/m", "a", policy=WEEK)
+    with pytest.raises(ModelRejectedError):
+        safe_hf_hub_download("org/m", "a", policy=Policy(min_age="9 days"))
