@@ -39,6 +39,10 @@ _SOURCE_IN_HEADER = re.compile(rb'"modelvet\.source_sha256":"([0-9a-f]{64})"')
 _MAX_REPLAYED_BYTES = 4 << 20
 
 
+class NotConverted(HubDenied):
+    """A converted name was asked for, and its source passes but cannot be converted."""
+
+
 class Replaying:
     """A source that answers a repeated read from memory, so that it costs no request."""
 
@@ -159,7 +163,7 @@ class Conversions:
             is_kept_out = file.outcome in (Outcome.REJECTED, Outcome.SKIPPED)
             file.convertible = is_kept_out and file.path in self.possible
 
-    def absent(self) -> HubDenied | None:
+    def absent(self) -> NotConverted | None:
         """Return the error for a converted name that was asked for, if no file gets that name."""
         evidence = self._evidence
         if not (self._is_on and evidence.selection.names):
@@ -168,7 +172,7 @@ class Conversions:
             is_made = path in self.planned and self.planned[path].path == name
             if name in evidence.selection.names and path in evidence.plan.taken and not is_made:
                 message = f"There is no file {quoted(name)}: {quoted(path)} cannot be converted."
-                return HubDenied(message, Denial.NO_FILE)
+                return NotConverted(message, Denial.NO_FILE)
         return None
 
     def _add_file(self, path: str, examined: Examined) -> None:
