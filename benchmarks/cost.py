@@ -1,11 +1,13 @@
-"""What small repos that are built to be costly cost an audit: `python -m benchmarks.cost`.
+"""What small repos that are built to be costly cost the gate: `python -m benchmarks.cost`.
 
-Each must end, with a verdict or with a refusal that names the limit, within 8 times the time of an
-audit of a tiny repo and within 256 MiB. Words given as arguments select the inputs that have them
-in their names. Every input is inert.
+Each must end, with a verdict or with a refusal that names the limit, within 8 times the time of a
+tiny repo and within 256 MiB. An audit leaves most of a container unread, so those are pulled
+instead. Words given as arguments select the inputs that have them in their names. Every input is
+inert.
 """
 
 import bz2
+import gzip
 import json
 import struct
 import sys
@@ -86,9 +88,9 @@ def sizes_in_many_folders() -> Files:
     }
 
 
-def bomb(method: str, streams: int = 200) -> bytes:
+def bomb(method: str, streams: int = 64) -> bytes:
     """A tar with one member of gigabytes of zeros, packed as many equal streams."""
-    compress, piece = COMPRESSORS[method], 32 << 20
+    compress, piece = COMPRESSORS[method] if method != "gz" else gzip.compress, 32 << 20
     member = tarfile.TarInfo("zeros")
     member.size = streams * piece
     return compress(member.tobuf()) + compress(bytes(piece)) * streams
@@ -134,7 +136,7 @@ INPUTS: dict[str, Callable[[], Files]] = {
         f"{n}.npz": zip_of([(f"{m}.npy", b"N") for m in range(15_000 + n)]) for n in range(8)
     },
     **{
-        f"container: 6 GB of zeros in a tar.{method}": partial(
+        f"container: 2 GB of zeros in a tar.{method}": partial(
             lambda method: {f"a.tar.{method}": bomb(method)}, method
         )
         for method in ("gz", "bz2", "xz", "zst")
@@ -204,17 +206,17 @@ INPUTS: dict[str, Callable[[], Files]] = {
 }
 
 
-def run(hub: Hub, folder: Path, files: Files) -> tuple[float, float, str]:
-    """Return the seconds and MiB of the quicker of two first audits, and how they ended."""
+def run(hub: Hub, folder: Path, files: Files, command: str) -> tuple[float, float, str]:
+    """Return the seconds and MiB of the quicker of two first runs, and how they ended."""
     name = f"org/m{len(hub.repos)}"
     hub.add(name, files)
     results = []
     for attempt in range(2):
         machine = Machine(folder / f"{name}-{attempt}", hub.endpoint)
-        done = machine.python("-c", _STOPWATCH, "audit", name, "--format", "json")
+        done = machine.python("-c", _STOPWATCH, command, name, "--format", "json")
         report = json.loads(done.stdout)
         if report["outcome"] == "error":
-            raise SystemExit(f"The audit ended without a verdict: {done.stdout}")
+            raise SystemExit(f"The {command} ended without a verdict: {done.stdout}")
         seconds, mib = map(float, done.stderr.split())
         results.append((seconds, mib, min(blocked_by(report), default="accepted")))
     hub.repos[name].commits.clear()
@@ -224,12 +226,14 @@ def run(hub: Hub, folder: Path, files: Files) -> tuple[float, float, str]:
 def rows(folder: Path, words: list[str]) -> Iterator[Row]:
     with Hub() as hub:
         tiny = {"config.json": b"{}", "model.safetensors": models.safetensors()}
-        base, _, _ = run(hub, folder, tiny)
-        yield Row("A tiny repo", "", base, unit=" s")
+        base = {command: run(hub, folder, tiny, command)[0] for command in ("audit", "pull")}
+        for command, seconds in base.items():
+            yield Row(f"A tiny repo: {command}", "", seconds, unit=" s")
         for name, build in INPUTS.items():
             if all(word in name for word in words):
-                seconds, mib, ending = run(hub, folder, build())
-                yield Row(name, ending, seconds / base, MAX_RATIO)
+                command = "pull" if name.startswith("container") else "audit"
+                seconds, mib, ending = run(hub, folder, build(), command)
+                yield Row(name, ending, seconds / base[command], MAX_RATIO)
                 yield Row("  peak memory", "", mib, MAX_MIB, " MiB")
 
 

@@ -32,7 +32,7 @@ def apply(diff, checkout):
 @pytest.mark.parametrize(
     ("example", "touched", "name", "data", "rule", "exit_code"),
     [
-        (0, 1, "m.safetensors", models.safetensors_header({}), "safetensors.no-tensors", 0),
+        (0, 2, "m.safetensors", models.safetensors_header({}), "safetensors.no-tensors", 0),
         (1, 2, "m", b"MZqFpD='\n", "llamafile.program", 1),
     ],
     ids=["rule", "format"],
@@ -41,10 +41,10 @@ def test_the_example_works(machine, tmp_path, example, touched, name, data, rule
     checkout = tmp_path / "checkout"
     shutil.copytree(ROOT / "modelvet_hub", checkout / "modelvet_hub")
     assert apply(EXAMPLES[example], checkout) == touched
-    machine.env["PYTHONPATH"] = os.pathsep.join([str(checkout), str(ROOT / "core")])
+    env = {"PYTHONPATH": os.pathsep.join([str(checkout), str(ROOT / "core")])}
     (machine.cwd / name).write_bytes(data)
 
-    code, report = machine.report("scan", name)
+    code, report = machine.report("scan", name, env=env)
     assert (code, [finding["rule"] for finding in findings(report)]) == (exit_code, [rule])
-    code, report = machine.report("scan", name, "--allow", rule)
+    code, report = machine.report("scan", name, "--allow", rule, env=env)
     assert (code, [finding["severity"] for finding in findings(report)]) == (0, ["note"])

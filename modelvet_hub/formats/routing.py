@@ -102,8 +102,9 @@ def _allowance_for(container: Candidate) -> AbstractContextManager[None]:
     """Keep an ordinary dataset from using up the repo's budget, however many members it has."""
     if container.source.cheap:
         return allowance(archive_allowance(container.source.size))
-    if dict(container.hints.kinds).get("pickle") in (NAMED_AS_PICKLE, OPENED_AS_PICKLE):
-        return nullcontext()  # a checkpoint is judged before its download, whatever that takes
+    kinds = dict(container.hints.kinds)
+    if "nemo" in kinds or kinds.get("pickle") in (NAMED_AS_PICKLE, OPENED_AS_PICKLE):
+        return nullcontext()  # a model is judged before its download, and the repo pays for that
     return allowance(REMOTE_ARCHIVE_STEPS, then_stop=True)
 
 

@@ -244,6 +244,10 @@ CANNOT_BE_READ = {
     "damaged zip": ("a.zip", ZIP[:-30]),
     "a damaged zip": ("a.zip", patched(ZIP, ENTRY, b"??")),
     "leaves out": ("a.zip", zip_of([("b", CODE_PICKLE)]) + ZIP),
+    "different places": (
+        "a.zip",
+        patched(patched(ZIP, ENTRY + 42, b"\1"), len(ZIP) - 6, bytes([ENTRY + 1])),
+    ),
     "encrypted": ("a.zip", patched(ZIP, ENTRY + 8, b"\1")),
     "contradicts itself": ("a.zip", patched(ZIP, ENTRY + 24, b"\0")),
     "too much memory": ("a.zst", b"\x28\xb5\x2f\xfd\0\xa0" + b"\x09\0\0a"),
@@ -256,6 +260,12 @@ CANNOT_BE_READ = {
 def test_what_cannot_be_read_is_no_pass(reason):
     assert rules(*CANNOT_BE_READ[reason]) == UNREADABLE
     assert reason in message(*CANNOT_BE_READ[reason])
+
+
+def test_text_in_an_archive_may_have_a_checkpoints_suffix():
+    assert rules("corpus.zip", zip_of([("train.pt", "Olá, mundo.\n".encode())])) == []
+    assert rules("corpus.zip", zip_of([("train.pt", b"cbuiltins\nprint\n(tR.")])) == CODE
+    assert rules("corpus.zip", zip_of([("train.pt", b"\0\1")])) == CODE
 
 
 def test_a_zip_after_other_bytes():

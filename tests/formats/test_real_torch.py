@@ -93,6 +93,8 @@ def saved(folder, value, zipped=True, protocol=2):
 
 def picklescan_objects(path):
     command = [Path(sys.executable).with_name("picklescan"), "--strict", "--path", path]
+    if not command[0].exists():
+        pytest.skip("picklescan is not installed")
     return {0: False, 1: True}[subprocess.run(command, capture_output=True).returncode]
 
 

@@ -490,7 +490,7 @@ def test_parsing_is_charged_to_the_budget():
 
 
 def test_the_examples_in_the_docs():
-    page = (Path(__file__).parents[2] / "docs/templates.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs/formats.md").read_text(encoding="utf-8")
     examples = re.findall(r"(.+)\{# (passes|template.code) #\}", page)
     assert len(examples) > 5
     assert [(text, (found(text) or ["passes"])[0]) for text, _ in examples] == examples
@@ -520,9 +520,9 @@ def test_an_oversized_template_file_is_not_read():
     assert requests("a.jinja", data) == 0
 
 
-@pytest.mark.parametrize("name", ["templates.tar.xz", "ordinary.tar.xz"])
-def test_real_templates_pass(name):
-    with tarfile.open(corpus_folder() / name) as archive:
+def test_real_templates_pass():
+    """Those of ordinary.tar.xz are judged in test_corpora.py."""
+    with tarfile.open(corpus_folder() / "templates.tar.xz") as archive:
         results = {
             member.name: rules("chat_template.jinja", archive.extractfile(member).read())
             for member in archive

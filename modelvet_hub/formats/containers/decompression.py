@@ -58,6 +58,8 @@ class Decompressed:
         self._stride = _FIRST_STRIDE if method in _ZLIB_METHODS else sys.maxsize
         self._damaged_after = self._end = sys.maxsize
         self.head = self.read(0, HEAD_BYTES)
+        if method == "bz2" and len(self.head) == HEAD_BYTES:
+            spend(_BZ2_BLOCK_STEPS)
 
     @property
     def size(self) -> int:
@@ -171,7 +173,6 @@ class _Decoder:
         if method in _ZLIB_METHODS:
             self._stream = zlib.decompressobj(zlib.MAX_WBITS * (1 if method == "zlib" else -1))
         elif method == "bz2":
-            spend(_BZ2_BLOCK_STEPS)
             self._stream = bz2.BZ2Decompressor()
         elif method == "zstd":
             self._open_zstd()

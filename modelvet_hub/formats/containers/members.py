@@ -21,7 +21,7 @@ _STEPS_PER_MEMBER = 40
 _IN_MEMBER = "In member "
 # Absolute, with a drive, with a parent folder (Windows ignores spaces after it), or cut by NUL.
 _ESCAPES = re.compile(r"^[/\\]|^[a-zA-Z]:|(^|[/\\])\.\. *([/\\]|\Z)|\0")
-_TEXT = re.compile(rb"[\s!-~]*")
+_TEXT = re.compile(rb"[^\0-\x08\x0e-\x1f]*")
 
 
 class Member(Section):
@@ -101,8 +101,10 @@ class Members:
         return Inspection(format_name, tuple(findings), summary, unread=self.unread)
 
     def _inspect(self, name: str, content: Source, roles: Set[Role]) -> Inspection:
-        if name.endswith(".pth") and _TEXT.fullmatch(content.head):
-            name = ""  # in a wheel, this suffix marks a list of folders
+        if name.endswith((".pt", ".pth")) and _TEXT.fullmatch(content.head):
+            name = (
+                ""  # Portuguese text, or a wheel's list of folders. Its content is still checked.
+            )
         return inspect_inside(self._archive, NameHints.of(name, roles), content)
 
 

@@ -51,18 +51,20 @@ class Zip:
         if end < 0:
             raise Damaged
         _, self._stated_count, size, stated_start = _END.unpack_from(tail, end)
-        self._regular = end + _END.size == len(tail)
+        self._has_comment = end + _END.size < len(tail)
+        located = True
         if end >= _ZIP64_END.size and tail.startswith(b"PK\x06\x07", end - 20):
             magic, count, size64, start64, _, place = _ZIP64_END.unpack_from(
                 tail, end - _ZIP64_END.size
             )
-            self._regular &= (magic, place) == (b"PK\x06\x06", tail_start + end - _ZIP64_END.size)
+            located = (magic, place) == (b"PK\x06\x06", tail_start + end - _ZIP64_END.size)
             if magic == b"PK\x06\x06":
                 self._stated_count, size, stated_start = count, size64, start64
                 end -= _ZIP64_END.size
         # As in zipfile, the directory ends where the end record starts, and offsets move with it.
         self._directory = range(tail_start + end - size, tail_start + end)
         self._shift = self._directory.start - stated_start
+        self.directory_is_ambiguous = bool(self._shift) or not located  # others go by the offsets
         if self._directory.start < 0:
             raise Damaged
         self.can_be_listed = size <= MAX_LISTED_BYTES
@@ -184,8 +186,9 @@ class Zip:
                 yield f"has zip entries that overlap ({quoted(member.filename)})"
 
     def directory_is_where_stated(self, count: int) -> bool:
-        """Whether PyTorch, which goes by the stated offset, finds the same `count` entries."""
-        return self._regular and not self._shift and count == self._stated_count
+        """Whether PyTorch, which goes by the stated offset and count, finds the same entries."""
+        regular = not (self.directory_is_ambiguous or self._has_comment)
+        return regular and count == self._stated_count
 
 
 def _extra_fields(extra: bytes) -> Iterator[tuple[int, bytes]]:

@@ -69,6 +69,8 @@ class _Search:
                 roles.add(Role.WEIGHTS)  # pandas unpickles a zip's only member, under any name
         elif self._pickle_kind not in (None, pickles.NAMED_AS_ARRAYS):
             self.refuse("is too large to read to the end")
+        elif self._file.head.startswith(ZIP_MAGIC) and archive.directory_is_ambiguous:
+            self.refuse(AMBIGUOUS_DIRECTORY)
         for entry in entries:
             self._inspect_member(archive, entry, roles)
 
@@ -79,7 +81,9 @@ class _Search:
         if self._file.head.startswith(b"PK\x03\x04") and not first_is_listed:
             first = "a pickle" if self.first_is_pickle else "a member"
             self.refuse(f"starts with {first} that its zip directory leaves out")
-        elif self.may_be_unpickled and not archive.directory_is_where_stated(len(listed)):
+        elif (self._file.head.startswith(ZIP_MAGIC) and archive.directory_is_ambiguous) or (
+            self.may_be_unpickled and not archive.directory_is_where_stated(len(listed))
+        ):
             self.refuse(AMBIGUOUS_DIRECTORY)
 
     def _inspect_member(self, archive: Zip, entry: ZipInfo, roles: set[Role]) -> None:

@@ -1,6 +1,7 @@
 """PyTorch's zip checkpoint: one folder with the pickle `data.pkl` and a record for each storage."""
 
 import re
+import stat
 from collections.abc import Sequence
 from zipfile import ZipInfo
 
@@ -17,7 +18,7 @@ _PLAIN_RECORD = re.compile(
     r"data\.pkl|data/[^/]+|version|byteorder|\.format_version|\.storage_alignment"
     r"|\.data/(serialization_id|version)"
 )
-_TORCHSCRIPT_RECORD = re.compile(r"constants\.pkl|constants/\d+|code/.*\.(py|debug_pkl)")
+_TORCHSCRIPT_RECORD = re.compile(r"constants/\d+|code/.*\.(py|debug_pkl)")
 _DOTS_OR_DRIVE = re.compile(r"\.\.|\\|^/|^.:")
 _TRACED_PICKLES = 4  # one more than the first already makes the file no plain checkpoint
 
@@ -39,11 +40,14 @@ def is_checkpoint(members: Sequence[ZipInfo]) -> bool:
 def other_members(members: Sequence[ZipInfo]) -> list[ZipInfo]:
     """List the members that are not PyTorch's own records, or whose paths need a closer look."""
 
+    traced = _pickles(members)[:_TRACED_PICKLES]
+
     def is_record(member: ZipInfo) -> bool:
-        record = member.filename.partition("/")[2].lower()
+        record = member.filename.partition("/")[2]
         known = _PLAIN_RECORD.fullmatch(record) or _TORCHSCRIPT_RECORD.fullmatch(record)
-        is_link = member.external_attr >> 28 == 0xA
-        return bool(known) and not (is_link or _DOTS_OR_DRIVE.search(member.orig_filename))
+        is_link = stat.S_ISLNK(member.external_attr >> 16)
+        odd_path = any(map(_DOTS_OR_DRIVE.search, (member.filename, member.orig_filename)))
+        return bool(known or member in traced) and not (is_link or odd_path)
 
     return [member for member in members if not is_record(member)]
 
