@@ -12,7 +12,7 @@ import re
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import TypeVar
 
 from modelvet_hub.hub.api_routes import api_url, resolve_revision
@@ -22,9 +22,10 @@ from modelvet_hub.model.address import Address
 from modelvet_hub.model.errors import CouldNotCheck, Denial, HubDenied, Unreachable
 from modelvet_hub.model.listing import Entry, Listing, is_hex_id
 from modelvet_hub.model.wording import quoted
-from modelvet_hub.serve import limits
+from modelvet_hub.policy.policy import waivers_of
+from modelvet_hub.serve import limits, recalls
 from modelvet_hub.serve.refusals import BadRequest
-from modelvet_hub.serve.repo_gate import RepoGate, ServerGate, try_twice
+from modelvet_hub.serve.repo_gate import OutageGate, RepoGate, ServerGate, try_twice
 from modelvet_hub.serve.shared_calls import SharedCalls
 
 T = TypeVar("T")
@@ -37,6 +38,8 @@ class Visit:
     gate: RepoGate  # it holds the client's token
     resolved: Listing  # the commit, with no files yet
     caller: bytes = field(repr=False)  # tells the clients with different tokens apart
+    is_public: bool = False  # the Hub has shown this commit to a client with no token
+    expired_waivers: int = 0
 
     @property
     def hub_is_down(self) -> bool:
@@ -46,14 +49,11 @@ class Visit:
     def commit(self) -> str:
         return str(self.resolved.commit)
 
-    @property
+    @cached_property
     def key(self) -> Hashable:
         """What a verdict depends on. Two branches at one commit may be locked differently."""
-        locked = self.gate.locked
-        return self.gate.address.name, self.commit, locked and locked.revision
-
-    def is_public(self) -> bool:
-        return self.gate.records.public.get(self.commit) is not None
+        locked = self.gate.locked and self.gate.locked.revision
+        return self.gate.address.name, self.commit, locked, self.expired_waivers, self.hub_is_down
 
 
 class Access:
@@ -76,7 +76,7 @@ class Access:
         repo = Address(address.repo, address.repo_type, address.revision)
         return await self._checks.call(
             (caller, repo),
-            lambda: _resolve(RepoGate(self._gate, repo, settings), caller),
+            lambda: _visit(RepoGate(self._gate, repo, settings), caller),
             limits.ACCESS_SECONDS,
         )
 
@@ -98,7 +98,11 @@ class Access:
 
     async def readable(self, visit: Visit, entry: Entry) -> Entry:
         """Raise HubDenied unless the client may read the file. Fill in a digest that was hidden."""
-        key, check = (visit.caller, visit.key, entry), partial(_require_file, visit, entry)
+        check = partial(_require_file, visit, entry)
+        if visit.is_public and entry.etag:  # then one file can answer for all the others
+            await self._checks.call((visit.caller, visit.key), check, limits.ACCESS_SECONDS)
+            return entry
+        key = visit.caller, visit.key, entry
         return await self._checks.call(key, check, limits.ACCESS_SECONDS)
 
     async def require_repo(self, visit: Visit) -> None:
@@ -125,7 +129,23 @@ def _authorized(settings: HubSettings, authorization: str | None) -> HubSettings
     return replace(settings, headers=headers, uses_login=False)
 
 
-def _resolve(gate: RepoGate, caller: bytes) -> Visit:
+def _visit(gate: RepoGate, caller: bytes) -> Visit:
+    # A ban must hold also when the Hub has taken the repo down, as it does with a malicious one.
+    recalls.require_not_banned(gate, Listing({}))
+    try:
+        gate, resolved = _resolve(gate)
+    except HubDenied as error:
+        if error.denial in (Denial.NO_REPO, Denial.DISABLED):
+            recalls.require_nothing_banned_was_delivered(gate)
+        raise
+    recalls.require_not_banned(gate, resolved)
+    is_public = gate.records.public.get(str(resolved.commit)) is not None
+    expired = sum(waiver.has_expired() for waiver in waivers_of(gate.shared.policy))
+    return Visit(gate, resolved, caller, is_public, expired)
+
+
+def _resolve(gate: RepoGate) -> tuple[RepoGate, Listing]:
+    """Ask the Hub for the revision's commit, and return it with the gate that can serve it."""
     revision, public = gate.revision, gate.records.public
     anonymous = "authorization" not in gate.settings.headers
     commit, _, canonical_repo = (public.get(revision) or "").partition(" ")
@@ -135,7 +155,9 @@ def _resolve(gate: RepoGate, caller: bytes) -> Visit:
     except Unreachable:
         if not is_hex_id(commit):
             raise
-        return Visit(gate.offline(), Listing({}, commit, canonical_repo or None), caller)
+        recorded = Listing({}, commit, canonical_repo or None, repo_type=gate.address.repo_type)
+        saved = gate.store.saved.get(commit)
+        return OutageGate(gate), recorded.with_metadata(saved.listing.metadata() if saved else {})
     except HubDenied as error:
         if error.denial is Denial.NO_REVISION:
             public.remove(revision)
@@ -153,7 +175,7 @@ def _resolve(gate: RepoGate, caller: bytes) -> Visit:
             _ask_anonymously(gate)
     elif public.get(revision) != _record(resolved):
         _ask_anonymously(gate)
-    return Visit(gate, resolved, caller)
+    return gate, resolved
 
 
 def _ask_anonymously(gate: RepoGate) -> None:
@@ -185,9 +207,9 @@ def _require_file(visit: Visit, entry: Entry) -> Entry:
     gate, described = visit.gate, None
     ask = partial(ask_about_file, gate.client(), gate.address, visit.commit, entry.path, 1)
     try:
-        described = ask() if visit.is_public() else try_twice(ask)
+        described = ask() if visit.is_public else try_twice(ask)
     except Unreachable:
-        if not visit.is_public():
+        if not visit.is_public:
             raise
     if entry.etag:
         return entry

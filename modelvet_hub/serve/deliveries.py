@@ -9,12 +9,14 @@ from __future__ import annotations
 import asyncio
 import os
 import threading
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager, suppress
+from bisect import bisect_left
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
+from modelvet_hub.formats.inspection import SMALL_FILE_BYTES
 from modelvet_hub.model.errors import CouldNotCheck
 from modelvet_hub.model.listing import Entry, Listing
 from modelvet_hub.model.reports import RepoReport
@@ -22,14 +24,17 @@ from modelvet_hub.serve import limits
 from modelvet_hub.serve.access import Visit
 from modelvet_hub.serve.refusals import Refused
 from modelvet_hub.serve.sent_bytes import SentBytes
-from modelvet_hub.serve.shared_calls import in_thread
+from modelvet_hub.serve.shared_calls import Expiring, in_thread
 from modelvet_hub.serve.telemetry import Telemetry
 from modelvet_hub.store.eviction import open_in_use
 from modelvet_hub.system.workers import Cancelled
 
 # A smaller file is soon here, so it is sent only once it is confirmed.
 STREAMED_FROM_BYTES = 4 << 20
-_TRIES = 3
+# Files take their turns among those of their own size, so that no config waits behind weights.
+_SIZE_CLASSES = (SMALL_FILE_BYTES, 32 << 20)
+_TRIES = 5
+_MAX_REMEMBERED = 8192
 
 _Key = tuple[Hashable, Entry]  # the commit of a repo, and the file
 
@@ -61,6 +66,7 @@ class SharedDelivery:
         self._changed = asyncio.Event()
         self._open: list[BinaryIO] = []
         self._users = 0
+        self._following: asyncio.Task[None] | None = None
 
     async def change(self) -> None:
         """Wait until more bytes have arrived, or the delivery has ended."""
@@ -85,7 +91,13 @@ class SharedDelivery:
     def accept(self, report: RepoReport, downloaded: bool) -> None:
         self.report, self.downloaded = report, downloaded
 
+    def follow(self, leader: SharedDelivery) -> None:
+        """Pass on the bytes of another download of this file, for whose lock this one waits."""
+        self._following = asyncio.create_task(self._copy_progress(leader))
+
     def advance(self, opened: BinaryIO | None, count: int, sha256: str) -> None:
+        if self._stop_following() and self.arrived:
+            self.start_over()
         self._take(opened)
         self.arrived, self._sha256 = count, sha256
         self._announce()
@@ -97,6 +109,7 @@ class SharedDelivery:
         self._announce()
 
     def succeed(self, opened: BinaryIO, passed: Passed) -> None:
+        self._stop_following()
         if self.file and self.arrived:
             if _stamp(self.file) == passed.stamp:
                 self.sent.clear()
@@ -107,8 +120,29 @@ class SharedDelivery:
         self._announce()
 
     def fail(self, error: Exception) -> None:
+        self._stop_following()
         self.failure = error
         self._announce()
+
+    async def _copy_progress(self, leader: SharedDelivery) -> None:
+        starts = leader.starts
+        with leader.in_use():
+            while not (leader.failure or leader.passed):
+                if leader.starts != starts:
+                    starts = leader.starts
+                    self.start_over()
+                if leader.file and leader.arrived > self.arrived:
+                    if not self.arrived:
+                        self._take(os.fdopen(os.dup(leader.file.fileno()), "rb"))
+                    self.arrived, self._sha256 = leader.arrived, leader._sha256
+                    self._announce()
+                await leader.change()
+
+    def _stop_following(self) -> bool:
+        following, self._following = self._following, None
+        if following:
+            following.cancel()
+        return following is not None
 
     def _take(self, opened: BinaryIO | None) -> None:
         if opened:
@@ -125,41 +159,52 @@ class _Relay:
 
     def __init__(self, delivery: SharedDelivery, entry: Entry, stopping: threading.Event) -> None:
         self._delivery, self._entry, self._stopping = delivery, entry, stopping
-        # Windows cannot rename a file that is open, as publishing does.
-        self._streams = entry.size >= STREAMED_FROM_BYTES and os.name == "posix"
         self._loop = asyncio.get_running_loop()
         self._has_file = False
+        self.held = ExitStack()  # files that must not be evicted before the delivery has ended
 
-    def accepted(self, report: RepoReport, downloaded: bool) -> None:
-        self._tell(lambda: self._delivery.accept(report, downloaded))
+    def hold(self, file: Path) -> None:
+        # Windows cannot rename a file that is open, as publishing does.
+        if os.name == "posix":
+            with suppress(OSError):
+                self.held.enter_context(open_in_use(file))
 
     def ready(self, path: str, file: Path, count: int, sha256: str) -> None:
         if self._stopping.is_set():
             raise Cancelled
-        if self._streams and path == self._entry.path:
-            opened = None if self._has_file else open_in_use(file)
-            self._has_file = True
-            self._tell(lambda: self._delivery.advance(opened, count, sha256))
+        if path != self._entry.path:
+            return
+        is_first, self._has_file = not self._has_file, True
+        if self._entry.size >= STREAMED_FROM_BYTES and os.name == "posix":
+            opened = open_in_use(file) if is_first else None
+            self.tell(lambda: self._delivery.advance(opened, count, sha256))
+        elif is_first:
+            self.hold(file)
 
     def withdrawn(self, path: str) -> None:
         if path == self._entry.path:
             self._has_file = False
-            self._tell(self._delivery.start_over)
+            self.tell(self._delivery.start_over)
 
-    def _tell(self, change: Callable[[], None]) -> None:
+    def tell(self, change: Callable[[], None]) -> None:
         with suppress(RuntimeError):  # the server has stopped
             self._loop.call_soon_threadsafe(change)
 
 
 class Deliveries:
-    """The deliveries that are under way, and for a short while how the last ones ended."""
+    """The deliveries that are under way, and for a short while how the last ones ended.
 
-    def __init__(self, telemetry: Telemetry) -> None:
-        self._telemetry = telemetry
+    `others` are those of earlier policies, whose downloads may still be running.
+    """
+
+    def __init__(self, telemetry: Telemetry, others: Iterable[Deliveries] = ()) -> None:
+        self._telemetry, self._others = telemetry, others
         self._running: dict[_Key, SharedDelivery] = {}
-        self._ended: dict[_Key, Passed | RepoReport] = {}
+        self._ended: Expiring[Passed | RepoReport] = Expiring(_MAX_REMEMBERED)
         self._tasks: set[asyncio.Task[None]] = set()
-        self._turns = asyncio.Semaphore(limits.MAX_DELIVERIES)
+        self._turns = [
+            asyncio.Semaphore(limits.MAX_DELIVERIES) for _ in range(len(_SIZE_CLASSES) + 1)
+        ]
         self._stopping = threading.Event()
 
     def find_or_start(self, visit: Visit, listing: Listing, entry: Entry) -> SharedDelivery:
@@ -167,13 +212,10 @@ class Deliveries:
         key = (visit.key, entry)
         if running := self._running.get(key):
             return running
-        delivery = SharedDelivery(
-            SentBytes(visit.gate.records.sent / str(entry.etag)), visit.caller
-        )
+        self.require_not_refused(visit, entry)
+        delivery = SharedDelivery(SentBytes(visit.gate.records.sent, entry), visit.caller)
         ended = self._ended.get(key)
-        if isinstance(ended, RepoReport):
-            raise Refused(ended)
-        if ended and (opened := _reopen(ended)):
+        if isinstance(ended, Passed) and (opened := _reopen(ended)):
             delivery.succeed(opened, ended)
             return delivery
         self._running[key] = delivery
@@ -181,6 +223,11 @@ class Deliveries:
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         return delivery
+
+    def require_not_refused(self, visit: Visit, entry: Entry) -> None:
+        """Raise Refused if a delivery of this file has just ended so."""
+        if isinstance(ended := self._ended.get((visit.key, entry)), RepoReport):
+            raise Refused(ended)
 
     async def stop(self) -> None:
         """End the downloads. What has arrived stays in staging, where the next run resumes it."""
@@ -194,12 +241,17 @@ class Deliveries:
         entry = key[1]
         relay = _Relay(delivery, entry, self._stopping)
 
+        def accepted(report: RepoReport, downloaded: bool) -> None:
+            relay.tell(lambda: self._accept(entry, delivery, report, downloaded))
+
         def deliver() -> tuple[Path, RepoReport, BinaryIO]:
             for _ in range(_TRIES):
                 try:
-                    path, report = visit.gate.deliver(listing, entry, relay, relay.accepted)
-                    return path, report, open_in_use(path)
-                except FileNotFoundError:  # it was evicted just now
+                    with relay.held:
+                        relay.hold(visit.gate.cached_path(listing, entry))
+                        path, report = visit.gate.deliver(listing, entry, relay, accepted)
+                        return path, report, open_in_use(path)
+                except FileNotFoundError:  # it was evicted just now, or its folder was
                     relay.withdrawn(entry.path)
                 except Cancelled:
                     raise CouldNotCheck("The server is stopping.") from None
@@ -207,22 +259,37 @@ class Deliveries:
 
         with delivery.in_use(), self._telemetry.deliveries.track_inprogress():
             try:
-                async with self._turns:
+                async with self._turns[bisect_left(_SIZE_CLASSES, entry.size)]:
                     path, report, opened = await in_thread(deliver)
             except Exception as error:
                 delivery.fail(error)
                 if isinstance(error, Refused):
-                    self._remember(key, error.report, limits.REFUSAL_SECONDS)
+                    self._ended.put(key, error.report, limits.REFUSAL_SECONDS)
             else:
                 passed = Passed(path, _stamp(opened), report)
                 delivery.succeed(opened, passed)
-                self._remember(key, passed, limits.PASS_SECONDS)
+                self._ended.put(key, passed, limits.PASS_SECONDS)
             finally:
                 del self._running[key]
 
-    def _remember(self, key: _Key, ending: Passed | RepoReport, seconds: float) -> None:
-        self._ended[key] = ending
-        asyncio.get_running_loop().call_later(seconds, self._ended.pop, key, None)
+    def _accept(
+        self, entry: Entry, delivery: SharedDelivery, report: RepoReport, downloaded: bool
+    ) -> None:
+        """Note that a file's header has passed, so that a download of the same bytes may be sent.
+
+        There can be one for another commit, or from before the policy changed.
+        """
+        is_first = delivery.report is None
+        delivery.accept(report, downloaded)
+        if is_first and downloaded and entry.size >= STREAMED_FROM_BYTES:
+            for other in (it for each in (self, *self._others) for it in each._running.values()):
+                if (
+                    other is not delivery
+                    and other.downloaded
+                    and other.sent.is_about(delivery.sent)
+                ):
+                    delivery.follow(other)
+                    return
 
 
 def _reopen(passed: Passed) -> BinaryIO | None:

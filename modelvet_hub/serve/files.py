@@ -11,6 +11,7 @@ import asyncio
 import hashlib
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 from aiohttp import web
 
@@ -18,12 +19,11 @@ from modelvet_hub.formats.inspection import HEAD_BYTES
 from modelvet_hub.model.errors import CouldNotCheck, Denial, HubDenied
 from modelvet_hub.model.findings import Finding
 from modelvet_hub.model.listing import Entry, Listing
-from modelvet_hub.model.reports import RepoReport
 from modelvet_hub.model.wording import quoted
-from modelvet_hub.serve import limits
+from modelvet_hub.serve import limits, recalls
 from modelvet_hub.serve.access import Access, Visit
 from modelvet_hub.serve.deliveries import Deliveries, SharedDelivery
-from modelvet_hub.serve.exchange import Exchange
+from modelvet_hub.serve.exchange import Exchange, read_at
 from modelvet_hub.serve.refusals import BadRequest, Refused, warning_headers
 from modelvet_hub.serve.routes import RouteKind
 from modelvet_hub.serve.shared_calls import SharedCalls
@@ -34,6 +34,8 @@ _RESERVE_BYTES = 32 << 10
 _GATHER_SECONDS = 0.02  # between two sends, so that each is worth its cost
 _FAST_SLICE_SECONDS = 0.5
 _LARGEST_SLICE_BYTES = 32 << 20
+_COPIED_BYTES = 64 << 10  # up to here, one write with the headers costs less than `sendfile`
+_SHRUNK = "The file became shorter while it was being sent."
 
 
 @dataclass(frozen=True)
@@ -75,7 +77,7 @@ class FileReplies:
             try:
                 await self._access.ask(visit, ("vet", path), lambda: visit.gate.vet(listing, path))
             except Refused as refusal:
-                if exchange.request.method == "GET":
+                if exchange.request.method == "GET" or refusal.recalled:
                     raise
                 return _head(exchange, visit, _stand_in(path, refusal))
             except HubDenied as error:
@@ -86,6 +88,9 @@ class FileReplies:
             raise HubDenied(f"There is no file {quoted(path)}.", Denial.NO_FILE, 404, headers)
         # After a 4xx on HEAD, huggingface_hub hides the reason. So refusals wait for the GET.
         if exchange.request.method == "HEAD":
+            if recalls.may_concern(visit.gate, visit.commit, entry):
+                check = partial(recalls.require_not_recalled, visit.gate, listing, entry)
+                await self._access.ask(visit, ("recall", path), check)
             return _head(exchange, visit, entry)
         return await self._get(exchange, visit, listing, entry)
 
@@ -115,23 +120,29 @@ class FileReplies:
             raise delivery.failure
         exchange.line.cache = "miss" if delivery.downloaded else "hit"
         starts = delivery.starts
-        await self._require_sound_resume(exchange, part, delivery)
-        response = web.StreamResponse(status=part.status, headers=_headers(exchange, visit, entry))
-        response.headers.extend(part.headers)
+        await self._require_sound_resume(exchange, visit, part, delivery)
+        headers = [*_headers(exchange, visit, entry).items(), *part.headers.items()]
+        headers += warning_headers(delivery.report) if delivery.report else []
+        if delivery.passed and delivery.file and part.end - part.start <= _COPIED_BYTES:
+            body = read_at(delivery.file, part.start, part.end - part.start)
+            if len(body) < part.end - part.start:
+                raise CouldNotCheck(_SHRUNK)
+            exchange.line.sent = len(body)
+            exchange.line.add_findings(delivery.passed.report)
+            return web.Response(status=part.status, headers=headers, body=body)
+        response = web.StreamResponse(status=part.status, headers=headers)
         response.content_length = part.end - part.start
-        if delivery.report:
-            response.headers.extend(warning_headers(delivery.report))
         await exchange.begin(response)
         position = await _send_while_arriving(exchange, entry, part, delivery, starts)
         if position < part.end:
-            await self._require_sound_resume(exchange, part, delivery)
+            await self._require_sound_resume(exchange, visit, part, delivery)
             await _send_bytes(exchange, delivery, position, part.end)
         if delivery.report:  # by now it has the digests that the download learned
             exchange.line.add_findings(delivery.report)
         return response
 
     async def _require_sound_resume(
-        self, exchange: Exchange, part: ByteRange, delivery: SharedDelivery
+        self, exchange: Exchange, visit: Visit, part: ByteRange, delivery: SharedDelivery
     ) -> None:
         """Refuse to add to what a client has, if wrong bytes of this file were ever sent."""
         passed, sent = delivery.passed, delivery.sent
@@ -145,8 +156,7 @@ class FileReplies:
                 f"An earlier download of {quoted(str(exchange.line.path))} sent wrong bytes, so it "
                 "cannot be resumed. Download it from the start, as `--force-download` does."
             )
-            finding = Finding("transfer.digest-mismatch", message)
-            raise Refused(RepoReport(passed.report.repo, findings=[finding]))
+            raise visit.gate.refusal(Finding("transfer.digest-mismatch", message), visit.commit)
 
 
 async def _send_while_arriving(
@@ -196,7 +206,7 @@ async def _send_bytes(exchange: Exchange, delivery: SharedDelivery, start: int, 
             raise ConnectionResetError from None  # asyncio reports a closed socket as the latter
         exchange.line.sent += sent
         if sent < count:
-            raise CouldNotCheck("The file became shorter while it was being sent.")
+            raise CouldNotCheck(_SHRUNK)
         # Each slice costs some processor time, so a fast client gets larger ones.
         is_fast = loop.time() - began < _FAST_SLICE_SECONDS
         start, size = (

@@ -10,6 +10,7 @@ import hashlib
 import json
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 from typing import Any
 from urllib.parse import parse_qs
@@ -19,11 +20,13 @@ from aiohttp import web
 from modelvet_hub.hub.api_routes import api_url
 from modelvet_hub.model.errors import CouldNotCheck, Denial, HubDenied
 from modelvet_hub.model.listing import Entry, Listing, is_hex_id
-from modelvet_hub.model.wording import quoted
-from modelvet_hub.serve import limits
+from modelvet_hub.model.wording import quoted, some
+from modelvet_hub.serve import limits, recalls
 from modelvet_hub.serve.access import Access, Visit
 from modelvet_hub.serve.exchange import Exchange, write
-from modelvet_hub.serve.refusals import BadRequest, Refused, warning_headers
+from modelvet_hub.serve.refusals import BadRequest, Refused, warning_header, warning_headers
+from modelvet_hub.serve.repo_gate import Listed
+from modelvet_hub.serve.routes import RouteKind
 from modelvet_hub.serve.shared_calls import SharedCalls
 
 Document = dict[str, Any]
@@ -35,12 +38,15 @@ _DESCRIPTION = (
     *("pipeline_tag", "library_name", "cardData", "transformersInfo", "safetensors", "sdk"),
 )
 _ITEMS_PER_WRITE = 500
+_FILES_PER_PLACE = 100  # how much of the memory for answers a listing takes
 
 
 class ListingReplies:
     def __init__(self, access: Access) -> None:
         self._access = access
-        self._listings = SharedCalls(limits.MAX_LOOKUPS)
+        self._listings = SharedCalls(
+            limits.MAX_LOOKUPS, lambda listed: 1 + len(listed.entries) // _FILES_PER_PLACE
+        )
 
     async def info(self, exchange: Exchange, visit: Visit) -> web.StreamResponse:
         entries, headers = await self.listed(exchange, visit)
@@ -83,28 +89,51 @@ class ListingReplies:
     async def listed(
         self, exchange: Exchange, visit: Visit
     ) -> tuple[Mapping[str, Entry], list[tuple[str, str]]]:
-        listing = visit.resolved
+        """Return the files that a client is shown, and the headers that tell of the others."""
         # What a gated repo shows depends on the token, and what an outage leaves is short-lived.
-        is_lasting = not (listing.gated or visit.hub_is_down)
-        listed = await self._listings.call(
-            (visit.key, None if is_lasting else visit.caller),
-            lambda: visit.gate.listed(listing),
-            limits.PASS_SECONDS if is_lasting else limits.ACCESS_SECONDS,
-        )
+        is_lasting = not (visit.resolved.gated or visit.hub_is_down)
+
+        def seconds(listed: Listed) -> float:
+            holds = is_lasting and not listed.is_refused
+            return limits.PASS_SECONDS if holds else limits.ACCESS_SECONDS
+
+        key = visit.key, None if is_lasting else visit.caller
+        listed = await self._listings.call(key, lambda: visit.gate.listed(visit.resolved), seconds)
+        if _checks_a_cached_copy(exchange) and recalls.may_concern(visit.gate, visit.commit):
+            exchange.line.listing = await self._access.listing(visit)
+            check = partial(recalls.require_none_recalled, visit.gate, visit.resolved, listed)
+            await self._access.ask(visit, "recalls", check)
         exchange.line.add_findings(listed.report)
         exchange.line.left_out = [file.path for file in listed.report.files]
-        return listed.entries, warning_headers(listed.report)
+        return listed.entries, [*warning_headers(listed.report), *_left_out_headers(listed)]
 
     async def _require_a_gguf(self, visit: Visit, entries: Mapping[str, Entry]) -> None:
         """Refuse the listing if every GGUF is refused. llama.cpp shows a reason nowhere else."""
         listing = await self._access.listing(visit)
         models = [entry.path for entry in entries.values() if entry.name.endswith(".gguf")]
         if models:
-            await self._listings.call(
-                (visit.key, visit.caller, "gguf"),
-                lambda: _require_one(visit, listing, models),
-                limits.PASS_SECONDS,
-            )
+            await self._access.ask(visit, "gguf", lambda: _require_one(visit, listing, models))
+
+
+def _checks_a_cached_copy(exchange: Exchange) -> bool:
+    """Tell whether a client may load a whole model from its cache once it has this reply."""
+    # Our own client describes a commit on its way to single files, each of which it asks about.
+    is_ours = "modelvet-hub/" in exchange.request.headers.get("User-Agent", "")
+    route = exchange.route
+    return route.kind is RouteKind.INFO and not (is_ours and is_hex_id(route.address.ref))
+
+
+def _left_out_headers(listed: Listed) -> list[tuple[str, str]]:
+    """Name the files that a listing omits, since a pattern that matches none of it is no error."""
+    paths = [file.path for file in listed.report.files if file.left_out]
+    if not paths:
+        return []
+    reasons = dict.fromkeys(file.left_out for file in listed.report.files if file.left_out)
+    message = (
+        f"Your team's gate, modelvet-hub, lists {listed.report.repo} without {some(paths)} "
+        f"({'; '.join(reasons)}). If you need such a file, ask for it by its name."
+    )
+    return [warning_header(message)]
 
 
 def _require_one(visit: Visit, listing: Listing, paths: list[str]) -> None:

@@ -50,7 +50,7 @@ class OllamaReplies:
 
     async def manifest(self, exchange: Exchange, visit: Visit) -> web.StreamResponse:
         tag = str(exchange.route.address.quant)
-        listing = await self._access.listing(visit)
+        listing = exchange.line.listing = await self._access.listing(visit)
         manifest, reports = await self._access.ask(
             visit, ("manifest", tag), lambda: _checked_manifest(visit, listing, tag)
         )
@@ -80,7 +80,7 @@ def _checked_manifest(visit: Visit, listing: Listing, tag: str) -> tuple[str, li
     try:
         text = _fetch(visit, f"manifests/{tag}")
     except Unreachable:
-        if not visit.is_public() or not (text := records.get(key) or ""):
+        if not visit.is_public or not (text := records.get(key) or ""):
             raise
     config, *layers = _parse(text)
     reports = []
@@ -107,7 +107,7 @@ def _checked_manifest(visit: Visit, listing: Listing, tag: str) -> tuple[str, li
 
 
 def _refusal(visit: Visit, rule: str, message: str) -> Refused:
-    return Refused(RepoReport(visit.gate.address.name, findings=[Finding(rule, message)]))
+    return visit.gate.refusal(Finding(rule, message))
 
 
 def _path_of(listing: Listing, sha256: str) -> str | None:

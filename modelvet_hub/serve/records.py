@@ -2,6 +2,7 @@
 
     .modelvet-serve/1/<repo>/public/   the commit of each revision, while the repo is public
                             ollama/    manifests that passed, and the blobs the Hub made for them
+                            approved/  for each commit, files that a waiver let through
                             sent/      see `sent_bytes`
                             locks/     the locks that keep replicas from downloading a file twice
 
@@ -31,6 +32,11 @@ class RepoRecords:
         self.ollama = Texts(folder / "ollama")
         self.sent = folder / "sent"
         self.locks = folder / "locks"
+        self._approved = folder / "approved"
+
+    def approved(self, commit: str | None) -> Texts:
+        """The paths of a commit's files that were delivered only because a waiver allowed it."""
+        return Texts(self._approved / str(commit))
 
 
 class Texts:
@@ -44,6 +50,12 @@ class Texts:
             return (self._folder / _file_name(key)).read_bytes().decode()
         except (OSError, ValueError):
             return None
+
+    def values(self) -> list[str]:
+        try:
+            return [path.read_bytes().decode() for path in self._folder.glob("[!.]*")]
+        except (OSError, ValueError):
+            return []
 
     def put(self, key: str, text: str) -> None:
         if self.get(key) != text:

@@ -14,8 +14,10 @@ from __future__ import annotations
 import hashlib
 import os
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 
+from modelvet_hub.model.listing import Entry
 from modelvet_hub.store.disk import read_range, unique_suffix
 
 VERSION = 1
@@ -23,15 +25,26 @@ _WRONG = ".wrong"  # the suffix of a note that is known to differ from the confi
 
 
 class SentBytes:
-    """The notes about one file, which are kept in `folder`."""
+    """The notes about one file, among those of its repo in the folder `notes`."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self._own = folder / unique_suffix()
+    def __init__(self, notes: Path, entry: Entry) -> None:
+        self._notes_of_repo, self._entry = notes, entry
+
+    @cached_property
+    def folder(self) -> Path:
+        return self._notes_of_repo / str(self._entry.etag)
+
+    @cached_property
+    def _own(self) -> Path:
+        return self.folder / unique_suffix()
+
+    def is_about(self, other: SentBytes) -> bool:
+        """Tell whether both are about the same bytes of the same repo."""
+        return self.folder == other.folder
 
     def for_another_download(self) -> SentBytes:
         """Leave this download's note where it is, and begin a new one."""
-        return SentBytes(self.folder)
+        return SentBytes(self._notes_of_repo, self._entry)
 
     def note(self, length: int, sha256: str) -> None:
         """Write down that this download's first `length` bytes are about to be sent."""

@@ -33,7 +33,7 @@ def test_no_range_gets_a_byte_and_the_rest_is_never_fetched(hub, server):
         answer = server.file(NAME, part=part)
         assert answer.status == 403
         assert "[safetensors." in answer.error
-        assert answer.json() == {"error": answer.error}
+        assert answer.json()["error"] == answer.error
     assert hub.bytes_sent(NAME) < MIB
     assert not list(server.cache.glob("models--org--m/blobs/*"))
 

@@ -1,0 +1,107 @@
+"""Recalling what clients have cached, once it is banned or its approval has ended.
+
+A client with a cached model asks only for the revision, or sends a HEAD, and those get no verdict.
+So these checks run there. They read nothing unless the policy has a ban, or a waiver was once used
+for the commit. Each raises a Refused that is `recalled`. All but `may_concern` run in threads.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from contextlib import suppress
+from itertools import islice
+
+from modelvet_hub.model.errors import CouldNotCheck, WrongBytes
+from modelvet_hub.model.listing import Entry, Listing
+from modelvet_hub.policy.policy import denial_for, denies_by_digest
+from modelvet_hub.serve.refusals import Refused
+from modelvet_hub.serve.repo_gate import Listed, RepoGate
+from modelvet_hub.system.memo import Memo
+
+MAX_APPROVED_CHECKED = 32  # of one commit's files, at each lookup
+# A listing gives no sha256 for a file outside LFS. Those in the cache are hashed, and so many more.
+MAX_FETCHED_TO_HASH = 64
+
+_SHA256_BY_GIT_ID: Memo[str] = Memo()
+
+
+def require_not_banned(gate: RepoGate, resolved: Listing) -> None:
+    """Refuse a banned repo or revision. `resolved` is empty until the Hub has been asked."""
+    names = gate.address.name, resolved.current_name
+    revisions = gate.address.ref, gate.revision, resolved.commit
+    if ban := denial_for(gate.shared.policy, *names, revisions=revisions, hub_id=resolved.hub_id):
+        raise gate.refusal(ban.finding, resolved.commit)
+
+
+def require_nothing_banned_was_delivered(gate: RepoGate) -> None:
+    """Refuse a repo that the Hub no longer shows, if the cache has a banned commit or file of it.
+
+    The client may have no right to the repo, so it is told the ban and nothing else.
+    """
+    policy = gate.shared.policy
+    for commit in gate.store.saved.commits() if policy.denials else ():
+        if saved := gate.store.saved.get(commit):
+            listing = saved.listing
+            names = gate.address.name, listing.current_name
+            bans = [denial_for(policy, *names, revisions=[commit], hub_id=listing.hub_id)]
+            for entry in listing.entries.values() if denies_by_digest(policy) else ():
+                found = None if entry.lfs else gate.store.find(commit, entry)
+                bans.append(denial_for(policy, sha256=found[1].sha256 if found else entry.etag))
+            if ban := next(filter(None, bans), None):
+                raise gate.refusal(ban.finding)
+
+
+def may_concern(gate: RepoGate, commit: str, entry: Entry | None = None) -> bool:
+    """Tell quickly whether a commit, or one file of it, needs the checks below."""
+    policy = gate.shared.policy
+    if denies_by_digest(policy) and (
+        not (entry and entry.lfs) or denial_for(policy, sha256=entry.etag)
+    ):
+        return True
+    return gate.bans_a_branch or gate.records.approved(commit).exist()
+
+
+def require_not_recalled(gate: RepoGate, listing: Listing, entry: Entry) -> None:
+    """Refuse a file that is banned, or that is refused in a commit where a waiver was used."""
+    was_approved = gate.records.approved(listing.commit).exist()
+    if was_approved or gate.bans_a_branch or _is_banned(gate, listing, entry):
+        _require_pass(gate, listing, [entry.path], was_approved)
+
+
+def require_none_recalled(gate: RepoGate, resolved: Listing, listed: Listed) -> None:
+    """Refuse a commit that has such a file. A loader asks about no file that it has cached."""
+    listing = gate.listing(resolved, ())
+    if denies_by_digest(gate.shared.policy):
+        fetches = MAX_FETCHED_TO_HASH
+        for entry in listing.entries.values():
+            is_known = entry.lfs or gate.cached_path(listing, entry).exists()
+            fetches -= not is_known
+            if (is_known or fetches >= 0) and _is_banned(gate, listing, entry):
+                _require_pass(gate, listing, [entry.path], was_approved=False)
+    # Without its waiver, a file may be one that is merely left out, and the model is then fine.
+    approved = (p for p in gate.records.approved(listing.commit).values() if p in listed.entries)
+    _require_pass(gate, listing, islice(approved, MAX_APPROVED_CHECKED), was_approved=True)
+
+
+def _is_banned(gate: RepoGate, listing: Listing, entry: Entry) -> bool:
+    def read() -> str:
+        file = gate.origin(listing).open(listing, entry)
+        return file.sha256 or file.hash()
+
+    if denies_by_digest(gate.shared.policy) and entry.etag:
+        with suppress(CouldNotCheck, WrongBytes, OSError):  # then no GET of it passes either
+            sha256 = entry.etag if entry.lfs else _SHA256_BY_GIT_ID.once(entry.etag, read)
+            return denial_for(gate.shared.policy, sha256=sha256) is not None
+    return False
+
+
+def _require_pass(
+    gate: RepoGate, listing: Listing, paths: Iterable[str], was_approved: bool
+) -> None:
+    for path in paths:
+        try:
+            with suppress(CouldNotCheck):  # the GET will tell
+                gate.vet(listing, path)
+        except Refused as refusal:
+            if was_approved or refusal.recalled:
+                raise Refused(refusal.report, recalled=True) from None
