@@ -14,6 +14,7 @@ from modelvet_hub.api.policy_flags import PolicyFlags, bound_lock
 from modelvet_hub.api.quarantining import quarantine_refused
 from modelvet_hub.gate.decide import decide
 from modelvet_hub.gate.evidence import Evidence
+from modelvet_hub.model.conversion import Conversion
 from modelvet_hub.model.errors import CouldNotCheck, describe
 from modelvet_hub.model.findings import Finding
 from modelvet_hub.model.listing import Listing
@@ -27,6 +28,7 @@ from modelvet_hub.policy.loading import PolicyArgument
 from modelvet_hub.policy.policy import Policy
 from modelvet_hub.report.public import Report
 from modelvet_hub.store.cache import cache_root
+from modelvet_hub.store.conversion_records import converted_pins
 from modelvet_hub.store.on_disk import Found, Place, contents_of
 from modelvet_hub.store.quarantine import is_cached_repo
 from modelvet_hub.system.typed_path import expanded
@@ -143,8 +145,17 @@ class Scanner:
                 origin, Selection(include=include, exact=True), all_sha256=bool(self._lock)
             ),
         )
-        if self._lock and not verdict.evidence.failure and verdict.evidence.listing.entries:
-            verdict = decide(self._against_lock(verdict.evidence, is_folder), self._policy)
+        evidence, paths = verdict.evidence, verdict.evidence.listing.paths
+        if conversions := place.conversions(evidence.listing.commit or place.commit):
+            restated = (
+                replace(signed, pins=converted_pins(signed.pins, conversions, paths))
+                for signed in evidence.attestations
+            )
+            evidence = replace(evidence, attestations=tuple(restated))
+        if self._lock and not evidence.failure and evidence.listing.entries:
+            evidence = self._against_lock(evidence, is_folder, conversions)
+        if evidence is not verdict.evidence:
+            verdict = decide(evidence, self._policy)
         return replace(
             verdict.report,
             revision=place.revision,
@@ -153,7 +164,9 @@ class Scanner:
             path=str(place.path if is_folder else place.path.parent),
         )
 
-    def _against_lock(self, evidence: Evidence, is_folder: bool) -> Evidence:
+    def _against_lock(
+        self, evidence: Evidence, is_folder: bool, conversions: Sequence[Conversion]
+    ) -> Evidence:
         """Add the lock file's entry to the evidence, so that every difference is reported."""
         assert self._lock
         locked = _entry_for(self._lock, evidence)
@@ -171,6 +184,7 @@ class Scanner:
         ]
         self._unseen = [repo for repo in self._unseen if repo not in twins]
         pins = {path: pin for repo in twins for path, pin in repo.manifest.files.items()}
+        pins = converted_pins(pins, conversions, evidence.listing.paths)
         attestation = replace(locked.attestation, pins=pins)
         missing = sorted(pins.keys() - evidence.listing.paths) if is_folder else []
         return replace(

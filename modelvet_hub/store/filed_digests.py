@@ -13,7 +13,7 @@ from modelvet_hub.store import trees
 from modelvet_hub.store.cache import PRIVATE
 from modelvet_hub.store.download_records import read_record
 from modelvet_hub.store.saved_listings import SavedListings
-from modelvet_hub.system.ownership import CACHED_REPO, LOCAL_DIR_RECORDS
+from modelvet_hub.system.ownership import LOCAL_DIR_RECORDS, holds_snapshots
 
 
 def with_filed_digests(listing: Listing) -> Listing:
@@ -32,7 +32,7 @@ def with_filed_digests(listing: Listing) -> Listing:
         for folder in file.parents:
             if has_records(folder) and (record := read_record(folder, _below(folder, file))):
                 return record.etag
-            if folder.parent.name == "snapshots" and CACHED_REPO.fullmatch(folder.parents[1].name):
+            if holds_snapshots(folder.parent):
                 with suppress(OSError):  # it is no link
                     if is_hex_id(blob := file.readlink().name):
                         return blob

@@ -19,6 +19,7 @@ from modelvet_hub.model.observer import Observer
 from modelvet_hub.model.wording import quoted, some
 from modelvet_hub.store import staging
 from modelvet_hub.store.cache import CacheStore
+from modelvet_hub.store.conversion_records import ConversionRecords
 from modelvet_hub.store.disk import without_length_limit, write_if_absent
 from modelvet_hub.store.download_records import (
     PRIVATE,
@@ -197,7 +198,17 @@ class LocalDirStore(Store):
                 for path in saved.listing.entries.keys() - delivery.listing.entries.keys():
                     if (self._root / path).is_file() and read_record(self._root, path):
                         paths.add(path)
-        return sorted(paths)
+        # A file that was converted from other bytes than this commit has is outdated too.
+        delivered = {entry.path for entry, _ in delivery.files}
+        for old in ConversionRecords(self.private, self._root).delivered():
+            now, record = (
+                delivery.listing.entries.get(old.source.path),
+                read_record(self._root, old.result.path),
+            )
+            is_here = record and record.etag == old.result.etag and old.file.is_file()
+            if is_here and not (now and now.etag in (None, old.source.etag)):
+                paths.add(old.result.path)
+        return sorted(paths - delivered)
 
     def _is_recorded(self, commit: str, entry: Entry) -> bool:
         record = read_record(self._root, entry.path)

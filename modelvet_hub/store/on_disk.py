@@ -16,9 +16,11 @@ from functools import cache
 from pathlib import Path, PurePosixPath
 
 from modelvet_hub.model.address import Address, is_repo_id
+from modelvet_hub.model.conversion import Conversion
 from modelvet_hub.model.listing import Entry, Listing, is_hex_id
 from modelvet_hub.store import download_records, folder_update, staging
 from modelvet_hub.store.cache import PRIVATE, as_snapshot
+from modelvet_hub.store.conversion_records import ConversionRecords
 from modelvet_hub.store.folders import describe_file, is_bookkeeping, list_folder
 from modelvet_hub.store.local_dir import INTERRUPTED
 from modelvet_hub.store.quarantine import Quarantine
@@ -29,6 +31,8 @@ from modelvet_hub.system.ownership import (
     LOCAL_DIR_RECORDS,
     came_with_a_model,
     download_record,
+    holds_snapshots,
+    repo_above,
 )
 from modelvet_hub.trust.manifest import MANIFEST_NAME
 from modelvet_hub.trust.openssf import MODEL_SIG
@@ -61,12 +65,23 @@ class Place:
         if not self.address:
             return None
         snapshot = self.path.resolve()
-        refs = snapshot.parent.parent / "refs"
+        refs = repo_above(snapshot.parent) / "refs"
         with suppress(OSError):
             for ref in sorted(refs.rglob("*")):
                 if is_record(ref) and ref.read_bytes().strip() == snapshot.name.encode():
                     return ref.relative_to(refs).as_posix()
         return None
+
+    def conversions(self, commit: str | None) -> list[Conversion]:
+        """List the files of this commit that a pull delivered here as safetensors."""
+        root = self.path.resolve()
+        if self.address:
+            records = ConversionRecords(repo_above(root.parent) / PRIVATE)
+        else:
+            records = ConversionRecords(root / download_records.PRIVATE, root)
+        # A repo must not vouch for its own files by bringing records that look like ours.
+        is_ours = commit and not came_with_a_model(records.folder / "commits" / commit)
+        return records.delivered(commit) if commit and is_ours else []
 
     def listing(self) -> Listing:
         if self.listed:
@@ -74,7 +89,7 @@ class Place:
         if self.address:
             snapshot = self.path.resolve()
             listing = as_snapshot(list_folder(snapshot, _is_local_dir_record), snapshot.name)
-            saved = _saved_listing(snapshot.parents[1] / PRIVATE, snapshot.name)
+            saved = _saved_listing(repo_above(snapshot.parent) / PRIVATE, snapshot.name)
             return listing.with_metadata(saved.metadata()).with_survey(saved) if saved else listing
         self.path.lstat()  # a path that does not exist is an error, not an empty folder
         # The neighbours are listed for the checks that look for shards or a signature.
@@ -136,7 +151,7 @@ def _as_download(folder: Path, listing: Listing) -> Listing:
             listing = replace(
                 listing, commit=root.name, canonical_repo=address.repo, repo_type=address.repo_type
             )
-            saved = _saved_listing(root.parents[1] / PRIVATE, root.name)
+            saved = _saved_listing(repo_above(root.parent) / PRIVATE, root.name)
             return listing.with_metadata(saved.metadata()) if saved else listing
         if not os.path.isdir(root / LOCAL_DIR_RECORDS / "download"):  # noqa: PTH112
             continue
@@ -272,7 +287,7 @@ def _saved_listing(private: Path, commit: str) -> Listing | None:
 def _revision_at(path: Path) -> Address | None:
     """The repo of which this folder is a cached revision."""
     is_snapshot = path.parent.name == "snapshots" and is_hex_id(path.name) and path.is_dir()
-    return _cached_repo(path.parent.parent) if is_snapshot else None
+    return _cached_repo(repo_above(path.parent)) if is_snapshot else None
 
 
 def _cached_repo(folder: Path) -> Address | None:
@@ -291,7 +306,7 @@ def _was_downloaded(folder: Path) -> bool:
         record = download_record(above, f"{folder.relative_to(above).as_posix()}/x")
         if os.path.isdir(record.parent):  # noqa: PTH112 - must not raise
             return True
-        if above.name == "snapshots" and CACHED_REPO.fullmatch(above.parent.name):
+        if holds_snapshots(above):
             return True
     return False
 

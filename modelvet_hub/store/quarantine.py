@@ -20,7 +20,7 @@ from pathlib import Path, PurePath
 
 from modelvet_hub.model.errors import CouldNotCheck, describe
 from modelvet_hub.model.listing import is_hex_id
-from modelvet_hub.store import cache, download_records
+from modelvet_hub.store import cache, conversion_records, download_records
 from modelvet_hub.store.disk import move, unique_suffix
 from modelvet_hub.system.ownership import CACHED_REPO, was_downloaded
 
@@ -74,8 +74,9 @@ class Quarantine:
             self._take(file, reason)
         if not self.is_cache:
             return
-        in_use = {_target(link) for link in _files_under(self.home / "snapshots")}
-        unused = [blob for blob in blobs - in_use if blob.parent == self.home / "blobs"]
+        roots = self.home, self.home / cache.PRIVATE / conversion_records.FOLDER
+        in_use = {_target(link) for root in roots for link in _files_under(root / "snapshots")}
+        unused = [blob for blob in blobs - in_use if blob.parent in (r / "blobs" for r in roots)]
         shared = {target for blob in unused if (target := _target(blob))}
         for blob in unused:
             self._take(blob, reason)

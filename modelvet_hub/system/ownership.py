@@ -31,10 +31,21 @@ def came_with_a_model(path: Path, scanned: Iterable[Path] = ()) -> bool:
 def was_downloaded(path: Path) -> bool:
     """Whether a file is in a snapshot of the Hub cache, or has a record in a local folder."""
     return any(
-        (folder.name == "snapshots" and CACHED_REPO.fullmatch(folder.parent.name))
+        holds_snapshots(folder)
         or os.path.lexists(download_record(folder, path.relative_to(folder).as_posix()))
         for folder in path.parents
     )
+
+
+def holds_snapshots(folder: Path) -> bool:
+    """Whether this is a cached repo's folder of snapshots, or that of their converted forms."""
+    return folder.name == "snapshots" and bool(CACHED_REPO.fullmatch(repo_above(folder).name))
+
+
+def repo_above(snapshots: Path) -> Path:
+    """Return the cached repo's folder to which a folder of snapshots belongs."""
+    is_converted = snapshots.parts[-3:-1] == (".modelvet", "converted-1")
+    return snapshots.parents[2] if is_converted else snapshots.parent
 
 
 def is_hub_clone(folder: Path) -> bool:
