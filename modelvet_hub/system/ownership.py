@@ -7,8 +7,6 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from huggingface_hub import constants
-
 # Where the Hub client keeps its records inside a `local_dir`.
 LOCAL_DIR_RECORDS = Path(".cache", "huggingface")
 CACHED_REPO = re.compile(r"(model|dataset|space|kernel)s--(.+)")
@@ -67,7 +65,7 @@ def _is_on_the_hub(url: str) -> bool:
         remote = urlsplit(url if "://" in url else f"ssh://{url.replace(':', '/', 1)}")
         if _HUB_HOST.fullmatch(remote.hostname or ""):
             return True
-        endpoint = urlsplit(os.environ.get("HF_ENDPOINT") or constants.ENDPOINT)
+        endpoint = urlsplit(os.environ.get("HF_ENDPOINT") or "https://huggingface.co")
         # A registry may share its host with the team's own git server.
         ports = {None if port in (80, 443) else port for port in (remote.port, endpoint.port)}
         return (

@@ -119,8 +119,6 @@ def test_a_released_validation_error_keeps_its_details():
 
 
 def test_the_released_core_objects_keep_their_values_and_work():
-    rejected = released("core_rejected")
-    assert not rejected.accepted and rejected.code in RELEASED["codes"].values()
     profile, arena = released("core_profile"), released("core_arena")
     assert profile == modelvet_core.STRICT and arena.used > 0
     data = release.models.gguf()

@@ -39,8 +39,19 @@ _RUN_ON_LOADING = ("saved_model_main_op", "legacy_init_op", "table_initializer")
 _VARIABLES = ("VarHandleOp", "VariableV2", "Variable")
 _LOOKED_INTO = {*REFUSED, *PRINTERS, *VOCABULARY_READERS}
 _ELEMENT_TYPES = {
-    1: "float32", 2: "float64", 3: "int32", 4: "uint8", 5: "int16", 6: "int8", 7: "string",
-    8: "complex64", 9: "int64", 10: "bool", 14: "bfloat16", 17: "uint16", 19: "float16",
+    1: "float32",
+    2: "float64",
+    3: "int32",
+    4: "uint8",
+    5: "int16",
+    6: "int8",
+    7: "string",
+    8: "complex64",
+    9: "int64",
+    10: "bool",
+    14: "bfloat16",
+    17: "uint16",
+    19: "float16",
 }
 _MAX_REMEMBERED_BYTES, _MAX_REMEMBERED = 96, 20_000
 
