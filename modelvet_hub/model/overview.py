@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from modelvet_hub.model.reports import FileReport, Outcome, RepoReport, worst
 
@@ -18,12 +19,12 @@ class Loads(StrEnum):
 
 
 class MemoryEstimate(NamedTuple):
-    """The bytes that llama.cpp takes to run a model with a context of so many tokens."""
+    """The bytes that it takes to run a model with a context of so many tokens."""
 
-    context: int
+    context: int  # 0 if only the weights are counted
     weights: int
     cache: int  # keys and values for the context, and the state of recurrent layers
-    work: int  # the buffer for computing one batch
+    work: int  # the buffer for computing one batch, which is known only for llama.cpp
 
     @property
     def total(self) -> int:
@@ -40,6 +41,13 @@ class ModelChoice:
     architecture: str | None = None
     context_length: int | None = None  # that the model was trained for
     memory: MemoryEstimate | None = None
+    format: str = "gguf"
+    # Of an export, whichever are known: opsets, operators, layers, inputs and outputs.
+    description: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def is_export(self) -> bool:
+        return self.format not in ("gguf", "safetensors")
 
     @property
     def size(self) -> int:
@@ -54,6 +62,8 @@ class ModelChoice:
         """The number of weights, if every shard's header was read."""
         counts = [file.summary.get("parameters") for file in self.files]
         known = [count for count in counts if isinstance(count, int)]
+        if self.is_export:  # its other files hold data or a config
+            return max(known, default=None)
         return sum(known) if len(known) == len(counts) else None
 
 
@@ -69,6 +79,11 @@ class Overview:
         """The offer that stands for the repo: the largest of those that say the most."""
         return max(
             self.offers,
-            key=lambda offer: (offer.loads is Loads.YES, bool(offer.architecture), offer.size),
+            key=lambda offer: (
+                offer.loads is Loads.YES,
+                not offer.is_export,
+                bool(offer.architecture),
+                offer.size,
+            ),
             default=None,
         )

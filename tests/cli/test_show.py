@@ -122,7 +122,7 @@ def test_safetensors_are_listed_by_set(hub, machine):
 
 def test_a_repo_without_models_or_a_wrong_name_says_so(hub, machine, files):
     hub.add("org/notes", {"README.md": "Hi"})
-    assert "no GGUF or safetensors model" in machine.cli("show", "org/notes").stdout
+    assert "no model that `show` can describe" in machine.cli("show", "org/notes").stdout
     done = machine.cli("show", f"{REPO}:Q3_K")
     assert done.returncode == 3
     assert "These exist: Q4_K_M, Q5_0, Q8_0." in words(done.stdout)

@@ -99,6 +99,14 @@ def test_a_refused_export_is_left_out_only_beside_other_weights(hub, machine, pa
     code, report = machine.report("pull", "org/alone")
     assert (code, blocked_by(report), machine.published()) == (1, {rule}, [])
 
+    hub.add("org/m", {path: data, "model.safetensors": models.safetensors()})
+    code, report = machine.report("pull", "org/m")
+    assert (code, delivered(report)) == (0, {"model.safetensors"})
+    assert [each["rule"] for each in findings(report) if each["severity"] == "warn"] == [
+        "repo.left-out"
+    ]
+    assert blocked_by(machine.report("pull", "org/m", path)[1]) == {rule}
+
 
 def test_an_unzipped_keras_model_is_judged(hub, machine):
     hub.add("org/m", {"config.json": keras_config(BYTECODE), "model.weights.h5": keras_h5()})
