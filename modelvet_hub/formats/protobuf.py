@@ -27,7 +27,7 @@ MAX_TEXT_BYTES = 4096  # a longer name is cut, and then matches no operator and 
 _FIRST_READ = 32 << 10
 _FIELD_HEAD_BYTES = 20  # a tag and a number
 _STEPS_PER_FIELD = 0.5
-_JUMPS_TO_ESTIMATE = 3
+_SHARE_TO_ESTIMATE = 0.1  # of the requests, after which their number can be foreseen
 _HIGH_BITS = bytes(byte & 0x80 for byte in range(256))
 
 Span: TypeAlias = tuple[int, int]
@@ -190,7 +190,7 @@ class Messages:
 
     def _give_up_early(self, jumps: int, done: int, left: int) -> None:
         """Each large tensor costs a request to skip. Stop once it is clear that too many remain."""
-        if self._source.cheap or jumps <= _JUMPS_TO_ESTIMATE:
+        if self._source.cheap or jumps <= _SHARE_TO_ESTIMATE * self._requests:
             return
         if (jumps - 1) * left > 2 * self._requests * done:
             raise OutOfRequests

@@ -55,7 +55,9 @@ class ModelChoice:
 
     @property
     def outcome(self) -> Outcome:
-        return worst(file.outcome for file in self.files)
+        outcome = worst(file.outcome for file in self.files)
+        is_partly_read = self.is_export and self.files[0].outcome is Outcome.UNVERIFIED
+        return Outcome.UNVERIFIED if is_partly_read and outcome is Outcome.ACCEPTED else outcome
 
     @property
     def parameters(self) -> int | None:

@@ -91,7 +91,7 @@ def _exports(overview: Overview) -> Iterator[RenderableType]:
         exports if len(exports) <= _MOST_EXPORTS else [it for it in exports if it is overview.main]
     )
     for offer in shown:
-        yield from ("", Indented(plain(offer.name, "bold"), 2))
+        yield Indented(plain(offer.name, "bold"), 2)
         described = offer.description
         rows = {
             "Opsets": [

@@ -55,6 +55,16 @@ def test_the_savers_own_writing_passes():
     assert seen.facts["description"]["inputs"] == [{"name": "x", "type": "float32", "shape": None}]
 
 
+def test_a_node_that_is_named_as_its_operator_is_not_run_by_every_such_operator():
+    graph = graph_def(
+        call("StatefulPartitionedCall", "save"),
+        call("serve", "f"),
+        save=[tf_node("b", "SaveV2")],
+        f=[],
+    )
+    assert rules(NAME, saved_model(graph, "serve:0")) == []
+
+
 @pytest.mark.parametrize(
     "model",
     [
@@ -82,6 +92,12 @@ def test_a_vocabulary_must_be_the_models_own():
     assert "opens '/home/maker/vocab.txt'" in message(NAME, saved_model(graph))
     assert rules(NAME, saved_model(graph, more=asset("vocab.txt"))) == []
     assert "asset '../x'" in message(NAME, saved_model(graph, more=asset("../x")))
+
+
+def test_a_samplers_vocabulary_must_be_the_models_own():
+    for path, expected in (("", []), ("/etc/hostname", FILES)):
+        sampler = tf_node("s", "FixedUnigramCandidateSampler", vocab_file=field(2, path))
+        assert rules("m.pb", graph_def(sampler)) == expected
 
 
 def test_printing_passes_unless_it_goes_to_a_file():

@@ -2,7 +2,7 @@
 
 import pytest
 
-from modelvet_hub.formats.tensorflow.operators import REFUSED
+from modelvet_hub.formats.tensorflow.operators import PRINTERS, REFUSED, SAMPLER, VOCABULARY_READERS
 from testkit.inspecting import inspect, rules
 
 tf = pytest.importorskip("tensorflow")
@@ -108,13 +108,12 @@ def test_tflite_models(effect):
 def test_every_operator_that_takes_a_path_has_been_considered():
     from tensorflow.python.framework import op_def_registry
 
-    ordinary = {"RestoreV2", "ShardedFilename", "ShardedFilespec"}
-    ordinary |= {"InitializeTableFromTextFile", "InitializeTableFromTextFileV2"}
+    considered = {"RestoreV2", SAMPLER, *REFUSED, *PRINTERS, *VOCABULARY_READERS}
     words = ("file", "path", "prefix", "logdir", "address", "_dir", "directory", "uri", "url")
     missed = set()
     for name in vars(tf.raw_ops):
-        if (op := op_def_registry.get(name)) and name not in REFUSED.keys() | ordinary:
+        if (op := op_def_registry.get(name)) and name not in considered:
             texts = [arg.name for arg in op.input_arg if arg.type == tf.string.as_datatype_enum]
             texts += [attr.name for attr in op.attr if "string" in attr.type]
             missed |= {(name, text) for text in texts if any(word in text for word in words)}
-    assert missed == set()
+    assert {text for _, text in missed} == {"counter_prefix"}

@@ -29,6 +29,7 @@ from modelvet_hub.formats.tensorflow.operators import (
     CHECKPOINT_WRITERS,
     PRINTERS,
     REFUSED,
+    SAMPLER,
     VOCABULARY_READERS,
 )
 from modelvet_hub.model.wording import quoted
@@ -37,7 +38,7 @@ _OPERATOR_NAME = re.compile(r"[A-Z_][\w>]*")
 _URL = re.compile(r"[a-z]+://")
 _RUN_ON_LOADING = ("saved_model_main_op", "legacy_init_op", "table_initializer")
 _VARIABLES = ("VarHandleOp", "VariableV2", "Variable")
-_LOOKED_INTO = {*REFUSED, *PRINTERS, *VOCABULARY_READERS}
+_LOOKED_INTO = {*REFUSED, *PRINTERS, *VOCABULARY_READERS, SAMPLER}
 _ELEMENT_TYPES = {
     1: "float32",
     2: "float64",
@@ -98,12 +99,12 @@ class Graphs:
         for graph in self._at(span, 2):
             self._graph(graph, frozen=False)
         self._signatures(span)
-        self._refuse_writers_run_by(self._entry_points(span))
+        functions = map(_function_key, self._texts(span, 7, 2, 1))  # of the saved Python objects
+        self._refuse_writers_run_by([*map(_node_of, self._entry_points(span)), *functions])
 
     def _entry_points(self, span: Span) -> Iterator[str]:
-        """Yield the nodes and functions that loading or calling the model runs."""
+        """Yield the nodes that loading or calling the model runs."""
         yield from self._texts(span, 3, 3)  # the saver's restore operation
-        yield from self._texts(span, 7, 2, 1)  # the functions of the saved Python objects
         for output in self._at(span, 5, 2, 2, 2):  # of each signature: dense, sparse or composite
             yield from self._texts(output, 1)
             yield from (name for part in (1, 2, 3) for name in self._texts(output, 4, part))
@@ -111,8 +112,7 @@ class Graphs:
         for name in _RUN_ON_LOADING:
             yield from (self._messages.text(*node) for node in self._collection(span, name, 1, 1))
 
-    def _refuse_writers_run_by(self, entry_points: Iterator[str]) -> None:
-        pending = [_node_of(name) for name in entry_points]
+    def _refuse_writers_run_by(self, pending: list[str]) -> None:
         while pending:
             name = pending.pop()
             pending += self._needs.pop(name, ())
@@ -165,7 +165,10 @@ class Graphs:
         if self._describes:
             self.tally.count(operator)
         # An operator may be the name of a function.
-        self._needs[function or name] += (*called, operator, *(() if function else inputs))
+        holder = _function_key(function) if function else name
+        self._needs[holder] += map(_function_key, (*called, operator))
+        if not function:
+            self._needs[holder] += inputs
         if operator == "Const":
             constants[name] = span
         if self._describes and not function:
@@ -175,10 +178,16 @@ class Graphs:
         place = f" in function {quoted(function)}" if function else ""
         subject = f"The operator {quoted(operator)} of node {quoted(name)}{place}"
         if operator in CHECKPOINT_WRITERS:
-            self._writers[function or name] = (subject, span[0])
+            self._writers[holder] = (subject, span[0])
             users += [(subject, path, span[0]) for path in inputs[:1]]
         elif operator in VOCABULARY_READERS:
             users += [(subject, path, span[0]) for path in inputs[1:2]]
+        elif operator == SAMPLER:
+            paths = (
+                it for each in self._attribute(span, "vocab_file") for it in self._texts(each, 2)
+            )
+            if path := next(filter(leaves_its_folder, paths), None):
+                self._refuse_path(subject, path, span[0])
         elif operator in PRINTERS:
             self._judge_printer(span, subject)
         elif effect := REFUSED.get(operator):
@@ -202,8 +211,11 @@ class Graphs:
             values = self._attribute(constants[source], "value")
             paths = (path for value in values for path in self._texts(value, 8, 8))
             if path := next(filter(leaves_its_folder, paths), None):
-                message = f"{subject} opens {quoted(path)}, which is outside the model's folder."
-                self.tally.report("tensorflow.file-access", message, offset)
+                self._refuse_path(subject, path, offset)
+
+    def _refuse_path(self, subject: str, path: str, offset: int) -> None:
+        message = f"{subject} opens {quoted(path)}, which is outside the model's folder."
+        self.tally.report("tensorflow.file-access", message, offset)
 
     def _functions_in(self, attribute: Span, depth: int = 0) -> list[str]:
         """List the functions that an attribute names. Most attributes repeat, and name none."""
@@ -227,7 +239,11 @@ class Graphs:
         return names
 
     def _describe(self, node: Span, name: str, operator: str, frozen: bool) -> None:
-        if operator in _VARIABLES:
+        # TensorFlow keeps the path of each asset in a variable of text.
+        if (
+            operator in _VARIABLES
+            and self._element_type(6, *self._attribute(node, "dtype")) != "string"
+        ):
             for value in self._attribute(node, "shape"):
                 self.parameters += _elements(self._shape(*self._at(value, 7)))
         elif frozen and operator == "Const":
@@ -290,6 +306,11 @@ class Graphs:
 def _node_of(tensor: str) -> str:
     """Return the node's name from that of one of its outputs, as in "^save/Const:0"."""
     return tensor.lstrip("^").partition(":")[0]
+
+
+def _function_key(name: str) -> str:
+    """Keep a function apart from a node of the same name. Most nodes are named as their operator."""
+    return f"{name}()"
 
 
 def _elements(shape: list[int | str] | None) -> int:

@@ -16,6 +16,7 @@ def _each(rule: str, does: str, names: str) -> dict[str, Effect]:
 CHECKPOINT_WRITERS = ("SaveV2", "MergeV2Checkpoints")
 # These are ordinary when they read an asset of the model.
 VOCABULARY_READERS = ("InitializeTableFromTextFile", "InitializeTableFromTextFileV2")
+SAMPLER = "FixedUnigramCandidateSampler"  # an attribute may name its vocabulary
 # These print to the log, unless an attribute names a file or a server.
 PRINTERS = (
     *("PrintV2", "DebugIdentity", "DebugIdentityV2", "DebugIdentityV3"),
