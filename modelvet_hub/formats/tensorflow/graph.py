@@ -309,7 +309,7 @@ def _node_of(tensor: str) -> str:
 
 
 def _function_key(name: str) -> str:
-    """Keep a function apart from a node of the same name. Most nodes are named as their operator."""
+    """Keep a function apart from a node of the same name. Many nodes are named as an operator."""
     return f"{name}()"
 
 
