@@ -60,6 +60,14 @@ def test_deliveries_and_refusals_name_the_user_and_the_digest(hub, server, token
     assert not any(token.encode() in data for data in stored)
 
 
+@pytest.mark.parametrize("size", [0, 100_000, 9_000_000])
+def test_a_file_outside_lfs_is_found_by_its_sha256(hub, server, size):
+    """The Hub lists only a git id for it, so the digest has to come from the download."""
+    hub.add("org/m", {"rows.csv": (data := b"1" * size)})
+    assert server.file("rows.csv").body == data
+    assert [use["sha256"] for use in recorded(server)] == [hashlib.sha256(data).hexdigest()]
+
+
 def test_the_log_keeps_its_version_1_fields(server, token):
     server.file(NAME, token=token, headers={"X-Forwarded-For": "10.0.0.7"})
     (line,) = eventually(lambda: server.log(event="request", version=1))
