@@ -145,10 +145,7 @@ class Handler:
             return relayed
         line.repo = route.address.name
         body = await read_body(request)
-        is_hasty = "hf_hub/" in request.headers.get("User-Agent", "")
-        patience = asyncio.timeout(
-            limits.SHORT_PATIENCE_SECONDS if is_hasty else limits.PATIENCE_SECONDS
-        )
+        patience = asyncio.timeout(_patience_seconds(request, route))
         exchange = Exchange(request, body, route, line, patience, cors_headers, self.secret)
         try:
             async with patience:
@@ -157,7 +154,7 @@ class Handler:
             if not patience.expired():
                 raise
             # The work goes on. A redirect to the same address restarts the client's clock, and
-            # every client follows one, which is not so of "102 Processing".
+            # the clients follow one, which is not so of "102 Processing".
             response = web.Response(status=307, headers={"Location": request.raw_path})
         line.decision = Decision.WAITING if response.status == 307 else Decision.SERVED
         return response
@@ -189,6 +186,14 @@ def _read_route(request: web.BaseRequest, path: str) -> Route | RelayRoute:
     if not route:
         raise BadRequest(404, _NO_ROUTE)
     return route
+
+
+def _patience_seconds(request: web.BaseRequest, route: Route) -> float | None:
+    """Return how long a client may wait for a reply before it is told to ask again."""
+    if route.kind in (RouteKind.RECONSTRUCTION, RouteKind.XORB):
+        return None  # hf_xet follows no redirect, and waits for five minutes
+    is_hasty = "hf_hub/" in request.headers.get("User-Agent", "")
+    return limits.SHORT_PATIENCE_SECONDS if is_hasty else limits.PATIENCE_SECONDS
 
 
 def _break_off(request: web.BaseRequest) -> web.StreamResponse:

@@ -41,6 +41,10 @@ _NO_UPLOADS = (
     "This modelvet-hub server passes no uploads or other changes on to the Hub. "
     "Its operator can start it with --allow-uploads."
 )
+_NO_CONVERSION = (
+    "modelvet-hub does not let transformers send your token to its conversion service. "
+    "To get safetensors, use `modelvet-hub pull --convert`."
+)
 
 
 class Relay:
@@ -57,6 +61,10 @@ class Relay:
         """`endpoint` is this server's address, for the links in the reply."""
         if route.kind.writes and not self.allows_uploads:
             raise BadRequest(405, _NO_UPLOADS, {"Allow": ""})
+        # transformers lists commits only on its way to posting the user's token to a conversion
+        # service and loading that service's pull request. It stops at the first error.
+        if route.kind is RelayKind.HISTORY and "transformers/" in _agent(request):
+            raise BadRequest(403, _NO_CONVERSION)
         if route.kind in (RelayKind.XET_WRITE_TOKEN, RelayKind.XET_UPLOAD):
             return await self._xet_write(request, route, endpoint)
         url = f"{self._settings.endpoint}{route.path}{_query(request)}"
@@ -173,7 +181,7 @@ class Relay:
             return web.Response(status=reply.status, headers=headers)
         withhold_files(document)
         if route.kind.writes and isinstance(document, dict):
-            self._relink_repo(document, endpoint, request.headers.get("User-Agent", ""))
+            self._relink_repo(document, endpoint, _agent(request))
             self._relink_lfs(document, url, endpoint)
         return web.json_response(document, status=reply.status, headers=headers)
 
@@ -254,6 +262,10 @@ def _query(request: web.BaseRequest) -> str:
         raise UsageError("The query holds a character that must be percent-encoded.")
     kept = [part for part in query.split("&") if unquote_plus(part).partition("=")[0] != "diff"]
     return f"?{'&'.join(kept)}".removesuffix("?")
+
+
+def _agent(request: web.BaseRequest) -> str:
+    return request.headers.get("User-Agent", "")
 
 
 def _own_headers(request: web.BaseRequest) -> dict[str, str]:

@@ -79,6 +79,9 @@ _API = rf"/api/{_TYPE}/{_REPO}"
 _HASH = r"(?P<sha256>[0-9a-f]{64})"
 _NAME = r"[A-Za-z0-9_][A-Za-z0-9_.-]*"
 _LFS = rf"/(?!api/)(?:{_TYPE}/)?{_REPO}\.git/info/lfs/objects"
+# hf_xet prints nothing of a refusal but its status and its address, so the address gives advice.
+XET_ADVICE = "to-see-why-modelvet-hub-refuses-set-HF_HUB_DISABLE_XET=1"
+_XET_READ = rf"{_API}/xet-read/{_REVISION}(?:/{XET_ADVICE})?"
 _XET_WRITE = rf"{_API}/xet-write/[^/]+(?:/v\d)?"
 
 _GATED = (
@@ -89,7 +92,7 @@ _GATED = (
     (RouteKind.AUTH_CHECK, rf"{_API}/auth-check"),
     (RouteKind.APPROVALS, rf"{_API}/modelvet-approvals/{_REVISION}"),
     (RouteKind.XET_TOKEN, rf"{_API}/xet-read-token/{_REVISION}"),
-    (RouteKind.RECONSTRUCTION, rf"{_API}/xet-read/{_REVISION}(?:/v[12])?/reconstructions?/{_HASH}"),
+    (RouteKind.RECONSTRUCTION, rf"{_XET_READ}(?:/v[12])?/reconstructions?/{_HASH}"),
     (RouteKind.XORB, rf"{_API}/xet-read/{_REVISION}/xorbs/(?P<path>.+)"),
     (RouteKind.INFO, rf"(?!/api/spaces/(?:semantic-search|hardware|templates)$){_API}"),
     (RouteKind.FILE, rf"/(?!api/)(?:{_TYPE}/)?{_REPO}/resolve/{_REVISION}/(?P<path>.+)"),

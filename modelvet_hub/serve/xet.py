@@ -33,6 +33,7 @@ from modelvet_hub.serve.access import Access, Visit
 from modelvet_hub.serve.deliveries import Deliveries, SharedDelivery
 from modelvet_hub.serve.exchange import Exchange, read_at, write
 from modelvet_hub.serve.refusals import BadRequest, warning_headers
+from modelvet_hub.serve.routes import XET_ADVICE
 
 _CHUNK_BYTES = 64 << 10
 _CHUNK_HEADER_BYTES = 8
@@ -77,7 +78,7 @@ class XetReplies:
         """Answer with the store's address. This is the last reply whose refusal a user sees."""
         await self._access.require_repo(visit)
         response = token_reply(
-            exchange.endpoint + _place(visit, "xet-read"),
+            f"{exchange.endpoint}{_place(visit, 'xet-read')}/{XET_ADVICE}",
             exchange.line.authorization,
         )
         if path := exchange.request.query.get("file"):
@@ -151,6 +152,7 @@ class XetReplies:
 
         Meanwhile `waiting` gets spaces, which JSON allows and which keep the client from giving up.
         """
+        silent_until = time.monotonic() + limits.PATIENCE_SECONDS
         while True:
             delivery = self._deliveries.find_or_start(visit, listing, entry)
             with ExitStack() as held:
@@ -159,7 +161,7 @@ class XetReplies:
                 held.callback(ended.cancel)
                 while not (await asyncio.wait([ended], timeout=limits.DRIP_SECONDS))[0]:
                     # Until the header has passed, a refusal should still get its status.
-                    if waiting is not None and delivery.report:
+                    if waiting is not None and (delivery.report or time.monotonic() > silent_until):
                         if not waiting.prepared:
                             await exchange.begin(waiting)
                         await write(waiting, b" ")

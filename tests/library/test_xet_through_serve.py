@@ -86,13 +86,17 @@ def test_a_file_too_large_for_http_comes_whole_or_not_at_all(hub, server, user, 
 
 def test_a_cache_that_holds_the_hubs_xet_hashes_works(hub, server, user):
     hub.add("org/m", {NAME: LARGE, "config.json": "{}"})
+    hub.add("org/refused", {NAME: LARGE[:-1], "config.json": "{}"})
     script = f"""
 from huggingface_hub import snapshot_download
-snapshot_download("org/m", allow_patterns="*.json", endpoint="{hub.endpoint}")
-snapshot_download("org/m")
+for repo in ("org/m", "org/refused"):
+    snapshot_download(repo, allow_patterns="*.json", endpoint="{hub.endpoint}")
+    snapshot_download(repo)
 """
     done = user.python("-c", script)
     assert delivered(user, "m") == [LARGE], done.stderr
+    assert "[safetensors." in done.stderr or "set-HF_HUB_DISABLE_XET=1" in done.stderr
+    assert delivered(user, "refused") == []
     assert not {"xorb", "reconstruction", "xet-read-token"} & {r.kind for r in hub.log}
     if list(user.cache.glob("*/trees/*")):  # huggingface_hub 0.36 keeps no hashes
         assert server.log(route="xorb")

@@ -80,6 +80,12 @@ def test_a_pull_request_comes_without_its_diff(hub, server):
     assert "/api/models/org/a/discussions/1?p=2" in [request.url for request in hub.log]
 
 
+def test_transformers_is_stopped_before_it_posts_a_token_to_its_conversion_service(server):
+    path = "/api/models/org/a/commits/main"
+    for agent, status in (("transformers/5.0; hf_hub/2.8", 403), ("unknown/None; hf_hub/2.8", 200)):
+        assert server.ask(path, token=TOKEN, headers={"User-Agent": agent}).status == status
+
+
 def test_a_renamed_repo_is_followed_through_the_server(hub, server):
     hub.renamed["org/old"] = "org/a"
     location = server.ask("/api/models/org/old/commits/main").headers["Location"]

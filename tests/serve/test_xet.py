@@ -122,6 +122,16 @@ def test_nothing_but_spaces_is_sent_for_a_file_that_fails_its_digest(hub, serve)
     assert "[transfer.digest-mismatch]" in server.ask(reconstruction_path(hub)).error
 
 
+def test_a_slow_check_gets_spaces_and_no_redirect_which_hf_xet_would_not_follow(hub, serve):
+    hub.add("org/m", {NAME: WEIGHTS})
+    limits = dict.fromkeys(("DRIP_SECONDS", "PATIENCE_SECONDS", "SHORT_PATIENCE_SECONDS"), 0.01)
+    valve, server = Valve(hub, 0), serve(limits=limits)
+    reply = server.open(reconstruction_path(hub), headers={"User-Agent": "hf_hub/2.8"})
+    assert (reply.status, reply.read(2)) == (200, b"  ")
+    valve.opened.set()
+    assert read_rest(reply).json()["terms"][0]["unpacked_length"] == len(WEIGHTS)
+
+
 def test_a_hash_that_names_two_files_or_none_is_not_answered(hub, serve):
     def one_hash(request, reply):
         items = [item | {"xetHash": "e" * 64} for item in json.loads(reply.body)]
