@@ -9,6 +9,7 @@ Each file goes through `gate/` exactly as it does when `pull` is given that file
 | The checks of its host name and its path | `handler`, `hosts`, `routes`, `exchange` |
 | On to the Hub, if it carries no file content | `relay` |
 | Asking the Hub whether this client may have it | `access`, `records` |
+| Bans, and approvals that have ended | `recalls` |
 | The gate, once for all the clients that ask | `repo_gate`, `deliveries`, `cache_limit` |
 | The reply | `files`, `sent_bytes`, `xet`, `listings`, `expansions`, `ollama`, `refusals` |
 | The log and the metrics | `telemetry`, `accounts` |

@@ -162,7 +162,8 @@ class Handler:
     def _fail(
         self, request: web.BaseRequest, error: Exception, line: LogLine
     ) -> web.StreamResponse:
-        failure = failure_of(error)
+        is_lookup = request.method == "HEAD" or line.route == RouteKind.INFO
+        failure = failure_of(error, is_lookup=is_lookup)
         line.decision, line.reason = failure.decision, failure.message
         if isinstance(error, Refused):
             line.refused(error.report)

@@ -18,7 +18,7 @@ from modelvet_hub.hub.settings import HubSettings
 from modelvet_hub.model.errors import UsageError
 from modelvet_hub.model.observer import Observer
 from modelvet_hub.model.reports import RepoReport
-from modelvet_hub.serve import limits
+from modelvet_hub.serve import limits, records
 from modelvet_hub.serve.access import Access
 from modelvet_hub.serve.cache_limit import CacheLimit
 from modelvet_hub.serve.deliveries import Deliveries
@@ -111,7 +111,13 @@ async def serving(options: ServerOptions) -> AsyncIterator[Running]:
             "With --lend-token, --cors-origin '*' would let any web page read your private repos. "
             "Name the origins."
         )
+    if options.settings.offline and options.max_cache is not None:
+        raise UsageError(
+            "With --offline, --max-cache would delete files that cannot be fetched again."
+        )
     options.cache_root.mkdir(mode=0o700, parents=True, exist_ok=True)  # it holds private models
+    if not options.settings.offline:  # tells --offline that clients' tokens filled this cache
+        (options.cache_root / records.FOLDER).mkdir(parents=True, exist_ok=True)
     telemetry = Telemetry(options.log)
     observer = _LoggingObserver(telemetry)
     live = LivePolicy(options.in_force, options.policy_files, telemetry, observer)
@@ -126,7 +132,7 @@ async def serving(options: ServerOptions) -> AsyncIterator[Running]:
 
     def gated_replies() -> GatedReplies:
         shared = ServerGate(live.policy, live.lock, options.cache_root, cache_limit, observer)
-        all_deliveries.add(deliveries := Deliveries(telemetry))
+        all_deliveries.add(deliveries := Deliveries(telemetry, all_deliveries))
         return GatedReplies(Access(options.settings, shared), deliveries, relay, tickets)
 
     def use_new_policy() -> None:

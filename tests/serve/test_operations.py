@@ -150,6 +150,7 @@ def test_wrong_usage_is_named(serve):
         (("--port", free, "--upstream", f"http://localhost:{free}/"), "this very server"),
         (("--max-cache", "lots"), "--max-cache"),
         (("--locked",), "no lock file"),
+        (("--offline", "--max-cache", "1GB"), "cannot be fetched again"),
         (("--allow-host", "a b"), "--allow-host takes a name"),
         (("--cors-origin", "app.example"), "--cors-origin takes an origin"),
         (("--cors-origin", "https://app.example/page"), "--cors-origin takes an origin"),

@@ -40,7 +40,7 @@ def test_no_verdict_outlives_its_policy_on_any_replica(hub, serve, policy):
     assert answers() == [(200, 403, {NAME})] * 2
     after(lambda: policy.write_text(LENIENT), *replicas)
     assert [answer[:2] for answer in answers()] == [(200, 200)] * 2
-    after(lambda: policy.write_text('exclude = ["*.safetensors"]'), *replicas)
+    after(lambda: policy.write_text(f'exclude = ["*.safetensors"]\n{LENIENT}'), *replicas)
     assert all(NAME not in replica.listed() for replica in replicas)
     (saved := policy.with_name("saved")).write_text(NOBODY)
     after(lambda: saved.replace(policy), *replicas)
