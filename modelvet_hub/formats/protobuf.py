@@ -27,7 +27,7 @@ MAX_TEXT_BYTES = 4096  # a longer name is cut, and then matches no operator and 
 _FIRST_READ = 32 << 10
 _FIELD_HEAD_BYTES = 20  # a tag and a number
 _STEPS_PER_FIELD = 0.5
-_SHARE_TO_ESTIMATE = 0.1  # of the requests, after which their number can be foreseen
+_JUMPS_TO_ESTIMATE = 3
 _HIGH_BITS = bytes(byte & 0x80 for byte in range(256))
 
 Span: TypeAlias = tuple[int, int]
@@ -59,7 +59,7 @@ class Messages:
     def __init__(self, source: Source, requests: int = MAX_REQUESTS) -> None:
         limit = max(MAX_FETCHED_BYTES, 2 * requests * _FIRST_READ)
         self._source = Buffered(source, read_ahead=0, requests=requests, limit=limit)
-        self._requests = requests
+        self._is_patient = source.cheap or requests > MAX_REQUESTS
         self._start, self._block = 0, source.head
         self._unpaid = 0
         self.whole: Span = (0, source.size)
@@ -190,9 +190,9 @@ class Messages:
 
     def _give_up_early(self, jumps: int, done: int, left: int) -> None:
         """Each large tensor costs a request to skip. Stop once it is clear that too many remain."""
-        if self._source.cheap or jumps <= _SHARE_TO_ESTIMATE * self._requests:
+        if self._is_patient or jumps <= _JUMPS_TO_ESTIMATE:
             return
-        if (jumps - 1) * left > 2 * self._requests * done:
+        if (jumps - 1) * left > 2 * MAX_REQUESTS * done:
             raise OutOfRequests
 
     def _pay(self, fields: int) -> None:

@@ -122,6 +122,11 @@ def test_what_cannot_be_read_is_no_pass(data):
     assert "cannot be read as an HDF5 file" in message("data.h5", data)
 
 
+def test_the_first_piece_of_a_data_file_is_unknown_but_that_of_a_model_is_not():
+    assert inspect("data.h5.001", hdf5()[:-9]) == inspect("data.001", b"")
+    assert rules("model.h5.001", keras_h5(libver="latest")[:-9]) == ["hdf5.unreadable"]
+
+
 def test_a_large_model_has_its_config_judged_by_ranges_and_the_rest_later():
     def fill(file):
         file.attrs["model_config"] = keras_config(BYTECODE)

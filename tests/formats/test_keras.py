@@ -55,6 +55,8 @@ REFUSED = [
     ),
     (layer("Popen", "subprocess", name="bad"), "subprocess.Popen"),
     (layer("Popen", "subprocess", "Custom>Dense", name="bad"), "subprocess.Popen"),
+    (layer("a>b", "antigravity", name="bad"), "antigravity"),
+    (calling("antigravity", "a>b"), "antigravity.a>b"),
     (layer("Mine", "my_package", "Mine", name="bad"), "my_package.Mine"),
     (layer("CSVLogger", "keras.callbacks", name="bad"), "CSVLogger"),
     (layer("TFSMLayer", name="bad", filepath="/x"), "loads a SavedModel"),

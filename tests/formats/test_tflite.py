@@ -34,3 +34,7 @@ def test_the_operator_in_the_options_counts_too():
 @pytest.mark.parametrize("data", [b"", b"<html>", bytes(range(64)), tflite()[:-20]], ids=len)
 def test_what_cannot_be_read_is_no_pass(data):
     assert rules(NAME, data) == ["tflite.malformed"]
+
+
+def test_a_piece_of_a_model_is_unknown():
+    assert inspect("model.tflite.001", tflite()[:-20]).format == "unknown"

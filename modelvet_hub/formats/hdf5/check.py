@@ -11,6 +11,7 @@ from modelvet_hub.formats.containers import ZIP_MAGIC
 from modelvet_hub.formats.hdf5 import by_content, objects
 from modelvet_hub.formats.hdf5.storage import (
     MAX_BLOCK_BYTES,
+    CutShort,
     File,
     UnreadableHdf5,
     find_superblock,
@@ -47,6 +48,8 @@ def inspect(file: Candidate) -> Inspection | None:
             for found in objects.walk(File(source, base)):
                 contents.add(found)
     except UnreadableHdf5 as error:
+        if isinstance(error, CutShort) and not (file.kind or b"model_config" in file.head):
+            return None  # the first piece of a large data file, such as data.h5.001
         message = f"This file cannot be read as an HDF5 file: {error}."
         contents.configs.tally.report("hdf5.unreadable", message)
     except OutOfRequests:

@@ -23,6 +23,10 @@ class UnreadableHdf5(Exception):
     """The file is damaged or cannot be followed. The text says why, as a clause."""
 
 
+class CutShort(UnreadableHdf5):
+    """The file is shorter than it says, so the library does not open it."""
+
+
 def require(condition: object, reason: str) -> None:
     if not condition:
         raise UnreadableHdf5(reason)
@@ -83,7 +87,8 @@ class File:
             fields.take(self.address_bytes + self.length_bytes)  # the driver, and the root's name
         self.root = fields.address()
         needed = (end or 0) - (stated_base or 0) + base
-        require(needed <= source.size, f"it has {source.size:,} of its {needed:,} bytes")
+        if needed > source.size:
+            raise CutShort(f"it has {source.size:,} of its {needed:,} bytes")
 
     def read(self, address: int | None, length: int) -> bytes:
         if address is None or self.base + address + length > self.source.size:

@@ -24,10 +24,9 @@ RULES: tuple[Rule, ...] = (
     Rule(
         "keras.custom-module",
         "Custom layer from a module outside Keras",
-        "The model uses a class that its publisher registered with Keras. If your program has not "
-        "registered it too, Keras before 3.9 imports the module that the config names.",
-        "Import the package that defines the class before you load the model, and use a current "
-        "Keras.",
+        "The model uses a class or function that its publisher registered with Keras. If your "
+        "program has not registered it too, an older Keras imports the module that it names.",
+        "Import the package that defines it before you load the model, and use a current Keras.",
         Severity.WARN,
         waivable=True,
     ),

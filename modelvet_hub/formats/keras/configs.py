@@ -129,22 +129,23 @@ class Configs:
         # Other libraries' configs have a class and a module too, but no registered name.
         if not (is_keras or is_function or found.values("registered_name")):
             return
+        names = found.texts("config" if is_function else "class_name") or [""]
+        registered = found.texts("registered_name")
+        is_custom = any(">" in name for name in (names if is_function else registered))
+        # Where the first name is not in the module, older loaders look for the registered one.
+        others = [name for name in registered if name != "function" and ">" not in name]
         for module in found.texts("module"):
-            names = [*found.texts("config" if is_function else "class_name")]
-            registered = found.texts("registered_name")
-            # Where the first name is not in the module, older loaders look for the registered one.
-            for name in dict.fromkeys((*names, *(n for n in registered if n != "function"))):
+            for name in dict.fromkeys((*names, *others)):
                 if not _may_import(module, name):
-                    is_custom = not is_function and any(">" in each for each in registered)
-                    self._report_import(subject, module, name, is_custom=is_custom)
+                    self._report_import(subject, module, name, is_custom=is_custom and not others)
 
     def _report_import(self, subject: str, module: str, name: str, *, is_custom: bool) -> None:
         full_name = quoted(f"{module}.{name}")
         if _KERAS_MODULE.match(module):
             message = f"{subject} names {full_name}, a part of Keras that can reach files or code."
             self.tally.report("keras.code", message)
-        elif is_custom and name[:1].isupper() and module.split(".")[0] not in _NO_LAYERS_IN:
-            message = f"The model uses the custom class {full_name}."
+        elif is_custom and module.split(".")[0] not in _NO_LAYERS_IN:
+            message = f"The model uses {full_name}, which its publisher registered with Keras."
             self.tally.report("keras.custom-module", message)
         else:
             self.tally.report("keras.code", f"{subject} imports {full_name} from outside Keras.")
@@ -229,14 +230,14 @@ def _named_functions(settings: _Object) -> Iterator[tuple[str, str]]:
 
 def _may_import(module: str, name: str) -> bool:
     """Whether it is harmless for a loader to take this name from this module and call it."""
-    if ">" in name or module == "__main__":  # only the user's own program can have defined it
+    if module == "__main__":  # only the user's own program can have defined it
         return True
     if module == "builtins":  # Keras files activations and losses there, and looks for those first
         return name in _HARMLESS_BUILTINS or not hasattr(builtins, name)
     if not (package := _KERAS_MODULE.match(module)):
         return False
     *path, name = f"{module[package.end() :]}.{name}".removeprefix(".").split(".")
-    if name in _KNOWN_OUTSIDE_THOSE:
+    if name in _KNOWN_OUTSIDE_THOSE or ">" in name:  # no module has a registered name
         return True
     if path and (path[0] in _OTHER_PARTS or "saving" in path):
         return False

@@ -42,6 +42,8 @@ def inspect(file: Candidate) -> Inspection | None:
         with allowance_of(file):
             model.walk()
     except (MalformedBuffer, MalformedMessage) as error:
+        if not file.kind:  # such as the first piece of a large file
+            return Inspection("unknown", model.tally.findings)
         fault = Finding("tflite.malformed", f"This file cannot be read as a TFLite model: {error}.")
         if impostor := identify(file.head, file.source.size, "TFLite"):
             fault = Finding(fault.rule, impostor.message, advice=impostor.advice)
