@@ -1,5 +1,6 @@
 """Two replicas behind real nginx, with the config that the examples ship."""
 
+import json
 import os
 import shutil
 import socket
@@ -10,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from testkit import models
+from testkit.full_hub import TOKEN, FullHub
 from testkit.machine import Machine
 from testkit.serving import MIB, Endpoint, Valve, eventually, free_port, listens, read_rest
 
@@ -19,6 +21,12 @@ NAME = "model.safetensors"
 LARGE = models.safetensors(24 * MIB)
 
 pytestmark = pytest.mark.skipif(not NGINX, reason="needs nginx")
+
+
+@pytest.fixture
+def hub():
+    with FullHub() as running:
+        yield running
 
 
 @pytest.fixture
@@ -78,6 +86,17 @@ print(hf_hub_download("org/m", "{NAME}", revision="refs/pr/1"))
     assert hub.bytes_sent(NAME) < len(LARGE) / 2  # the other replica took over the staged bytes
     assert "[pickle.code]" in front.ask(path.replace(NAME, "bad.pkl")).error
     assert front.ask("/metrics").status == 404
+
+
+def test_links_host_names_and_large_uploads_pass_through(hub, front):
+    for name in ("tester/a", "tester/b", "tester/c"):
+        hub.add(name, {"a.txt": "a"})
+    assert front.ask("/api/models").headers["Link"].startswith(f"<{front.endpoint}/api/models?")
+    assert front.file("a.txt", "tester/a", headers={"Host": "pages.example"}).status == 403
+    body = json.dumps({"key": "file", "value": {"path": "b.txt", "content": "YWJj" * MIB}})
+    path = "/api/models/tester/a/commit/main"
+    assert front.ask(path, "POST", body=body, token=TOKEN).status == 200
+    assert front.file("b.txt", "tester/a").body == b"abc" * MIB
 
 
 def test_replicas_download_a_file_once_between_them(hub, replicas):
