@@ -120,6 +120,7 @@ docs: $(VENV)/dev
 	$(BIN)/python -m scripts.rule_reference
 	$(BIN)/python -m scripts.rejection_svg
 	$(BIN)/python -m scripts.show_svg
+	$(BIN)/python -m scripts.console_png
 
 .venv-olah/ready:
 	$(new_venv)

@@ -48,7 +48,6 @@ def run(
     """Run a program, and check what it and its children download from the Hub."""
     from modelvet_hub.api.policy_flags import PolicyFlags
     from modelvet_hub.cli.running import script
-    from modelvet_hub.cli.running.command import run_command
     from modelvet_hub.model.observer import Observer
 
     after_dashes = sys.argv[-len(command) - 1] == "--"
@@ -67,6 +66,9 @@ def run(
     ).settle(Observer())
     if is_python:
         raise Handover(script.prepare(command, module, in_force))
+    # Not before now: this loads huggingface_hub, which must first see what a script sets.
+    from modelvet_hub.cli.running.command import run_command
+
     run_command(command, in_force)
 
 
