@@ -24,6 +24,7 @@ from modelvet_hub.model.listing import Entry, Listing, is_hex_id
 from modelvet_hub.model.wording import quoted
 from modelvet_hub.policy.policy import waivers_of
 from modelvet_hub.serve import limits, recalls
+from modelvet_hub.serve.offline import OfflineGate
 from modelvet_hub.serve.refusals import BadRequest
 from modelvet_hub.serve.repo_gate import OutageGate, RepoGate, ServerGate, try_twice
 from modelvet_hub.serve.shared_calls import SharedCalls
@@ -38,7 +39,7 @@ class Visit:
     gate: RepoGate  # it holds the client's token
     resolved: Listing  # the commit, with no files yet
     caller: bytes = field(repr=False)  # tells the clients with different tokens apart
-    is_public: bool = False  # the Hub has shown this commit to a client with no token
+    is_public: bool = False  # any client may have this commit, even while the Hub is down
     expired_waivers: int = 0
 
     @property
@@ -76,7 +77,7 @@ class Access:
         repo = Address(address.repo, address.repo_type, address.revision)
         return await self._checks.call(
             (caller, repo),
-            lambda: _visit(RepoGate(self._gate, repo, settings), caller),
+            lambda: _visit(self._gate, repo, settings, caller),
             limits.ACCESS_SECONDS,
         )
 
@@ -129,7 +130,8 @@ def _authorized(settings: HubSettings, authorization: str | None) -> HubSettings
     return replace(settings, headers=headers, uses_login=False)
 
 
-def _visit(gate: RepoGate, caller: bytes) -> Visit:
+def _visit(shared: ServerGate, repo: Address, settings: HubSettings, caller: bytes) -> Visit:
+    gate = (OfflineGate if settings.offline else RepoGate)(shared, repo, settings)
     # A ban must hold also when the Hub has taken the repo down, as it does with a malicious one.
     recalls.require_not_banned(gate, Listing({}))
     try:
@@ -139,13 +141,15 @@ def _visit(gate: RepoGate, caller: bytes) -> Visit:
             recalls.require_nothing_banned_was_delivered(gate)
         raise
     recalls.require_not_banned(gate, resolved)
-    is_public = gate.records.public.get(str(resolved.commit)) is not None
+    is_public = settings.offline or gate.records.public.get(str(resolved.commit)) is not None
     expired = sum(waiver.has_expired() for waiver in waivers_of(gate.shared.policy))
     return Visit(gate, resolved, caller, is_public, expired)
 
 
 def _resolve(gate: RepoGate) -> tuple[RepoGate, Listing]:
     """Ask the Hub for the revision's commit, and return it with the gate that can serve it."""
+    if isinstance(gate, OfflineGate):
+        return gate, gate.resolve()
     revision, public = gate.revision, gate.records.public
     anonymous = "authorization" not in gate.settings.headers
     commit, _, canonical_repo = (public.get(revision) or "").partition(" ")

@@ -224,6 +224,9 @@ class Deliveries:
         task.add_done_callback(self._tasks.discard)
         return delivery
 
+    def is_running(self, visit: Visit, entry: Entry) -> bool:
+        return (visit.key, entry) in self._running
+
     def require_not_refused(self, visit: Visit, entry: Entry) -> None:
         """Raise Refused if a delivery of this file has just ended so."""
         if isinstance(ended := self._ended.get((visit.key, entry)), RepoReport):

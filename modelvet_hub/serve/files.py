@@ -2,15 +2,15 @@
 
 Bytes are sent while they arrive, but no reply gets its last byte until the gate has confirmed the
 whole file. No client keeps a body that is shorter than its Content-Length, so breaking the
-connection is enough to keep a file that fails from completing.
+connection is enough to keep a file that fails from completing. `ranges` has the exceptions.
 """
 
 from __future__ import annotations
 
 import asyncio
 import hashlib
+from collections.abc import AsyncIterator
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 
 from aiohttp import web
@@ -19,12 +19,14 @@ from modelvet_hub.formats.inspection import HEAD_BYTES
 from modelvet_hub.model.errors import CouldNotCheck, Denial, HubDenied
 from modelvet_hub.model.findings import Finding
 from modelvet_hub.model.listing import Entry, Listing
+from modelvet_hub.model.reports import RepoReport
 from modelvet_hub.model.wording import quoted
 from modelvet_hub.serve import limits, recalls
 from modelvet_hub.serve.access import Access, Visit
 from modelvet_hub.serve.deliveries import Deliveries, SharedDelivery
-from modelvet_hub.serve.exchange import Exchange, read_at
-from modelvet_hub.serve.refusals import BadRequest, Refused, warning_headers
+from modelvet_hub.serve.exchange import Exchange, read_at, write
+from modelvet_hub.serve.ranges import ByteRange, UnconfirmedRanges, asked_part
+from modelvet_hub.serve.refusals import Refused, warning_headers
 from modelvet_hub.serve.routes import RouteKind
 from modelvet_hub.serve.shared_calls import SharedCalls
 from modelvet_hub.serve.xet import xet_headers
@@ -38,29 +40,11 @@ _COPIED_BYTES = 64 << 10  # up to here, one write with the headers costs less th
 _SHRUNK = "The file became shorter while it was being sent."
 
 
-@dataclass(frozen=True)
-class ByteRange:
-    """The bytes of a file that a request asks for."""
-
-    start: int
-    end: int
-    size: int  # of the whole file
-    is_range: bool
-
-    @property
-    def status(self) -> int:
-        return 206 if self.is_range else 200
-
-    @property
-    def headers(self) -> dict[str, str]:
-        stated = f"bytes {self.start}-{self.end - 1}/{self.size}"
-        return {"Content-Range": stated} if self.is_range else {}
-
-
 class FileReplies:
     def __init__(self, access: Access, deliveries: Deliveries) -> None:
         self._access, self._deliveries = access, deliveries
         self._comparisons = SharedCalls(limits.MAX_LOOKUPS)
+        self._ranges = UnconfirmedRanges()
 
     async def resolve(self, exchange: Exchange, visit: Visit) -> web.StreamResponse:
         return await self.answer(exchange, visit, str(exchange.route.address.path))
@@ -98,6 +82,11 @@ class FileReplies:
         self, exchange: Exchange, visit: Visit, listing: Listing, entry: Entry
     ) -> web.StreamResponse:
         part = asked_part(exchange.request, entry.size, str(entry.etag))
+        self._deliveries.require_not_refused(visit, entry)
+        if not (_is_probe(part) and self._deliveries.is_running(visit, entry)):
+            opened = await self._ranges.open(exchange.request, visit, listing, entry, part)
+            if opened:
+                return await _send_unconfirmed(exchange, visit, entry, part, *opened)
         while True:
             delivery = self._deliveries.find_or_start(visit, listing, entry)
             with delivery.in_use():
@@ -121,19 +110,19 @@ class FileReplies:
         exchange.line.cache = "miss" if delivery.downloaded else "hit"
         starts = delivery.starts
         await self._require_sound_resume(exchange, visit, part, delivery)
-        headers = [*_headers(exchange, visit, entry).items(), *part.headers.items()]
+        headers = [*(_headers(exchange, visit, entry) | part.headers).items()]
         headers += warning_headers(delivery.report) if delivery.report else []
-        if delivery.passed and delivery.file and part.end - part.start <= _COPIED_BYTES:
-            body = read_at(delivery.file, part.start, part.end - part.start)
-            if len(body) < part.end - part.start:
+        if delivery.passed and delivery.file and part.length <= _COPIED_BYTES:
+            body = read_at(delivery.file, part.start, part.length)
+            if len(body) < part.length:
                 raise CouldNotCheck(_SHRUNK)
             exchange.line.sent = len(body)
             exchange.line.add_findings(delivery.passed.report)
             return web.Response(status=part.status, headers=headers, body=body)
         response = web.StreamResponse(status=part.status, headers=headers)
-        response.content_length = part.end - part.start
+        response.content_length = part.length
         await exchange.begin(response)
-        position = await _send_while_arriving(exchange, entry, part, delivery, starts)
+        position = await _send_while_arriving(exchange, part, delivery, starts)
         if position < part.end:
             await self._require_sound_resume(exchange, visit, part, delivery)
             await _send_bytes(exchange, delivery, position, part.end)
@@ -159,12 +148,38 @@ class FileReplies:
             raise visit.gate.refusal(Finding("transfer.digest-mismatch", message), visit.commit)
 
 
+def _is_probe(part: ByteRange) -> bool:
+    """Every check reads a file's first bytes, so a probe for them need not wait for the rest."""
+    return part.end <= min(HEAD_BYTES, part.size - 1)
+
+
+async def _send_unconfirmed(
+    exchange: Exchange,
+    visit: Visit,
+    entry: Entry,
+    part: ByteRange,
+    report: RepoReport,
+    pieces: AsyncIterator[bytes],
+) -> web.StreamResponse:
+    response = web.StreamResponse(status=206, headers=_headers(exchange, visit, entry))
+    response.headers.extend(part.headers)
+    response.headers.extend(warning_headers(report))
+    response.content_length = part.length
+    exchange.line.add_findings(report)
+    async for piece in pieces:
+        if not response.prepared:  # only now, so that the Hub's failure can still get a status
+            exchange.line.cache = "unconfirmed"
+            await exchange.begin(response)
+        await write(response, piece)
+        exchange.line.sent += len(piece)
+    return response
+
+
 async def _send_while_arriving(
-    exchange: Exchange, entry: Entry, part: ByteRange, delivery: SharedDelivery, starts: int
+    exchange: Exchange, part: ByteRange, delivery: SharedDelivery, starts: int
 ) -> int:
     """Send what may be sent until the file is confirmed, and return the position reached."""
-    # Every check reads a file's first bytes, so a probe for them need not wait for the rest.
-    is_probe = part.end <= min(HEAD_BYTES, entry.size - 1)
+    is_probe = _is_probe(part)
     loop = asyncio.get_running_loop()
     position, drip_at = part.start, loop.time() + limits.DRIP_SECONDS
     while position < part.end:
@@ -213,21 +228,6 @@ async def _send_bytes(exchange: Exchange, delivery: SharedDelivery, start: int, 
             start + count,
             min(2 * size, _LARGEST_SLICE_BYTES) if is_fast else limits.SLICE_BYTES,
         )
-
-
-def asked_part(request: web.BaseRequest, size: int, digest: str) -> ByteRange:
-    """Read the Range header. As HTTP allows, anything but one range gets the whole file."""
-    whole, etag = ByteRange(0, size, size, is_range=False), f'"{digest}"'
-    if "Range" not in request.headers or request.headers.get("If-Range", etag) != etag:
-        return whole
-    try:
-        start, end, _ = request.http_range.indices(size)
-    except ValueError:
-        return whole
-    if start >= end:
-        headers = {"Content-Range": f"bytes */{size}"}
-        raise BadRequest(416, f"The range lies outside the file's {size:,} bytes.", headers)
-    return ByteRange(start, end, size, is_range=True)
 
 
 def _head(exchange: Exchange, visit: Visit, entry: Entry) -> web.StreamResponse:

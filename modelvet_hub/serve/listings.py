@@ -131,7 +131,7 @@ def _left_out_headers(listed: Listed) -> list[tuple[str, str]]:
     reasons = dict.fromkeys(file.left_out for file in listed.report.files if file.left_out)
     message = (
         f"Your team's gate, modelvet-hub, lists {listed.report.repo} without {some(paths)} "
-        f"({'; '.join(reasons)}). If you need such a file, ask for it by its name."
+        f"({'; '.join(reasons)}). Ask for such a file by its name to get it, or the full reason."
     )
     return [warning_header(message)]
 

@@ -21,7 +21,8 @@ from modelvet_hub.model.listing import Listing
 from modelvet_hub.model.reports import RepoReport
 from modelvet_hub.serve.access import Access, Visit
 from modelvet_hub.serve.exchange import Exchange
-from modelvet_hub.serve.files import FileReplies, asked_part
+from modelvet_hub.serve.files import FileReplies
+from modelvet_hub.serve.ranges import asked_part
 from modelvet_hub.serve.refusals import Refused
 from modelvet_hub.serve.repo_gate import try_twice
 
@@ -103,6 +104,7 @@ def _checked_manifest(visit: Visit, listing: Listing, tag: str) -> tuple[str, li
     manifest = {"schemaVersion": 2, "mediaType": _MANIFEST_TYPE, "config": config.to_json()}
     text = json.dumps(manifest | {"layers": [layer.to_json() for layer in layers]})
     records.put(key, text)
+    records.touch()
     return text, reports
 
 

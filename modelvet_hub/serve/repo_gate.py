@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -155,9 +155,9 @@ class RepoGate:
         report = require_pass(verdict)
         is_cached = verdict.evidence.files[entry.path].file.copy is not None
         on_accepted(report, not is_cached)
-        if self.shared.cache_limit and not is_cached:
-            self.shared.cache_limit.make_room(entry.size)
-        report = require_pass(gate.deliver(context, verdict, store, watcher=watcher))
+        limit = None if is_cached else self.shared.cache_limit
+        with limit.room_for(entry.size) if limit else nullcontext():
+            report = require_pass(gate.deliver(context, verdict, store, watcher=watcher))
         self._note_approvals(report, entry.path)
         return store.destination(str(listing.commit), entry), report
 

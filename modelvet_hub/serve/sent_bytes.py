@@ -56,6 +56,12 @@ class SentBytes:
         finally:
             os.close(descriptor)
 
+    def note_beginning(self, data: bytes) -> None:
+        """Write down that a file's first bytes are about to be sent, with no download."""
+        sha256 = hashlib.sha256(data).hexdigest()
+        self._own = self.folder / sha256  # so that a header that is read often has one note
+        self.note(len(data), sha256)
+
     def clear(self) -> None:
         """Drop this download's note, because the download was confirmed."""
         with suppress(OSError):

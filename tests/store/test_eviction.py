@@ -10,11 +10,18 @@ import pytest
 
 from modelvet_hub import safe_snapshot_download, scan
 from modelvet_hub.store.cache import CacheStore
-from modelvet_hub.store.eviction import STALLED_SECONDS, evict, open_in_use
+from modelvet_hub.store.eviction import STALLED_SECONDS, CacheContents, open_in_use
 from testkit import models
 
 FILES = {f"{name}.safetensors": models.safetensors(100_000, n) for n, name in enumerate("abc")}
 SIZE = len(FILES["a.safetensors"])
+
+
+def evict(root, max_bytes, keep_seconds=0):
+    """Return the bytes that are left, and those that were freed."""
+    (contents := CacheContents(root)).count()
+    freed = contents.shrink(max_bytes, keep_seconds).bytes_freed
+    return contents.size, freed
 
 
 def age(path, seconds):
@@ -33,7 +40,7 @@ def snapshot(request, hub, here, monkeypatch):
 
 
 def kept(snapshot):
-    return "".join(sorted(path.stem for path in snapshot.iterdir()))
+    return "".join(sorted(path.stem for path in snapshot.glob("*")))
 
 
 def test_the_oldest_file_goes_with_its_link_and_receipt(hub, here, snapshot):
@@ -66,7 +73,7 @@ def test_files_in_use_or_used_lately_are_spared(here, snapshot):
 def test_servers_that_evict_at_once_leave_no_broken_link(here, snapshot):
     with ThreadPoolExecutor(4) as pool:
         results = list(pool.map(lambda _: evict(here.cache, 0), range(4)))
-    assert sum(result.bytes_freed for result in results) == 3 * SIZE and kept(snapshot) == ""
+    assert sum(freed for _, freed in results) == 3 * SIZE and kept(snapshot) == ""
 
 
 def test_unfinished_downloads_count_and_go_unless_they_may_be_running(tmp_path):
@@ -78,3 +85,22 @@ def test_unfinished_downloads_count_and_go_unless_they_may_be_running(tmp_path):
         age(root / name / "data", seconds)
     assert evict(tmp_path, 0) == (10, 20)
     assert [path.name for path in root.iterdir()] == ["ab.other.7.live"]
+
+
+def test_a_repo_goes_with_its_last_file_but_a_quarantine_stays(hub, here, snapshot):
+    hub.add("org/held", FILES)
+    held = Path(safe_snapshot_download("org/held")).parents[1] / ".modelvet/quarantine/item"
+    converted = snapshot.parents[1] / ".modelvet/converted-1/blobs" / ("a" * 64)
+    for file in (held, converted):
+        file.parent.mkdir(parents=True)
+        file.write_bytes(bytes(10))
+    assert evict(here.cache, 0) == (0, 6 * SIZE + 10)
+    assert sorted(here.cache.glob("models*/**/*")) == sorted([held, *held.parents[:2]])
+    assert not snapshot.parents[1].exists()
+
+
+def test_a_file_that_was_used_after_the_count_is_spared(here, snapshot):
+    (contents := CacheContents(here.cache)).count()
+    open_in_use(snapshot / "a.safetensors").close()
+    contents.shrink(2 * SIZE)
+    assert kept(snapshot) == "ac"
