@@ -62,6 +62,10 @@ class CacheLimit:
                 self._on_its_way -= size
                 self._arrived += size
 
+    def make_room(self, size: int) -> None:
+        with self.room_for(size):
+            pass
+
     async def watch(self) -> None:
         """Evict what was in use at the last try, once it no longer is. Runs until cancelled."""
         while True:

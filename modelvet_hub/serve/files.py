@@ -23,6 +23,7 @@ from modelvet_hub.model.reports import RepoReport
 from modelvet_hub.model.wording import quoted
 from modelvet_hub.serve import limits, recalls
 from modelvet_hub.serve.access import Access, Visit
+from modelvet_hub.serve.conversions import find_conversion, source_of
 from modelvet_hub.serve.deliveries import Deliveries, SharedDelivery
 from modelvet_hub.serve.exchange import Exchange, read_at, write
 from modelvet_hub.serve.ranges import ByteRange, UnconfirmedRanges, asked_part
@@ -59,6 +60,12 @@ class FileReplies:
         # the absence of a file that a lock or a signature promises.
         if not entry or not entry.size:
             try:
+                if found := await find_conversion(
+                    self._access, self._deliveries, exchange, visit, listing
+                ):
+                    if exchange.request.method == "HEAD":
+                        return _head(exchange, *found)
+                    return await self._get(exchange, found[0], listing, found[1])
                 await self._access.ask(visit, ("vet", path), lambda: visit.gate.vet(listing, path))
             except Refused as refusal:
                 if exchange.request.method == "GET" or refusal.recalled:
@@ -68,7 +75,8 @@ class FileReplies:
                 if error.denial is not Denial.NO_FILE:
                     raise
         if not entry:
-            headers = {"X-Repo-Commit": visit.commit}
+            # Given the commit, a client never asks again, and would miss a later `convert = true`.
+            headers = {} if source_of(listing, path) else {"X-Repo-Commit": visit.commit}
             raise HubDenied(f"There is no file {quoted(path)}.", Denial.NO_FILE, 404, headers)
         # After a 4xx on HEAD, huggingface_hub hides the reason. So refusals wait for the GET.
         if exchange.request.method == "HEAD":

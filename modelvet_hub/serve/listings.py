@@ -23,6 +23,7 @@ from modelvet_hub.model.listing import Entry, Listing, is_hex_id
 from modelvet_hub.model.wording import quoted, some
 from modelvet_hub.serve import limits, recalls
 from modelvet_hub.serve.access import Access, Visit
+from modelvet_hub.serve.conversions import listed_with_conversions
 from modelvet_hub.serve.exchange import Exchange, write
 from modelvet_hub.serve.refusals import BadRequest, Refused, warning_header, warning_headers
 from modelvet_hub.serve.repo_gate import Listed
@@ -98,7 +99,9 @@ class ListingReplies:
             return limits.PASS_SECONDS if holds else limits.ACCESS_SECONDS
 
         key = visit.key, None if is_lasting else visit.caller
-        listed = await self._listings.call(key, lambda: visit.gate.listed(visit.resolved), seconds)
+        listed = await self._listings.call(
+            key, lambda: listed_with_conversions(visit.gate, visit.resolved), seconds
+        )
         if _checks_a_cached_copy(exchange) and recalls.may_concern(visit.gate, visit.commit):
             exchange.line.listing = await self._access.listing(visit)
             check = partial(recalls.require_none_recalled, visit.gate, visit.resolved, listed)

@@ -34,6 +34,10 @@ _MAX_BODY_BYTES = 3500  # our own client reads no more of an error than 4 KiB
 _MAX_CONTACT, _MAX_REASONS, _MAX_FINDING = 200, 900, 400
 # The server reads such a file whole before a client has it, so the warning of an audit is idle.
 _PARTLY_READ = "repo.partly-read"
+_CONVERT = (
+    "With convert = true in its policy, the gate serves these tensors as safetensors. If it has "
+    "that, load again with force_download=True, and without use_safetensors=False. "
+)
 _DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _ERROR_CODES = {
     Denial.NO_REPO: "RepoNotFound",
@@ -52,11 +56,12 @@ class Refused(Exception):
     def __init__(self, report: RepoReport, *, recalled: bool = False) -> None:
         blocking = [finding for _, finding in report.all_findings() if finding.blocks]
         bans = [finding for finding in blocking if finding.rule == BAN_RULE]
+        converts = not bans and any(file.convertible for file in report.files)
         whom = _header_text(report.contact or "whoever runs it", _MAX_CONTACT)
         super().__init__(
             f"This is your team's gate, and your token is not at fault. Ask {whom} about it. "
             f"modelvet-hub refused {report.repo}: {_reasons(report, Severity.BLOCK)} "
-            f"{_way_forward(bans or blocking)}"
+            f"{_CONVERT if converts else ''}{_way_forward(bans or blocking)}"
         )
         self.report, self.recalled = report, recalled or bool(bans)
 

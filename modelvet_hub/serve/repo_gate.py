@@ -51,6 +51,10 @@ class ServerGate:
     cache_limit: CacheLimit | None
     observer: Observer
 
+    @cached_property
+    def policy_without_convert(self) -> Policy:
+        return replace(self.policy, convert=False) if self.policy.convert else self.policy
+
 
 @dataclass(frozen=True)
 class Listed:
@@ -64,10 +68,13 @@ class Listed:
 class RepoGate:
     """The gate for one repo and revision. It reaches the Hub with one client's token."""
 
+    converts = False  # a path that the repo has is never converted: see conversions.py
+
     def __init__(self, shared: ServerGate, address: Address, settings: HubSettings) -> None:
         self.shared, self.address, self.settings = shared, address, settings
         self.locked = shared.lock.find(address) if shared.lock else None
         self.revision = self.locked.commit if self.locked else address.ref
+        self._policy = shared.policy if self.converts else shared.policy_without_convert
         self._context = self._new_context()
         self.records = RepoRecords(shared.cache_root, self.client().public_endpoint, address)
 
@@ -194,7 +201,7 @@ class RepoGate:
         seconds = min(self.settings.retry_seconds, math.inf if patient else _LOOKUP_RETRY_SECONDS)
         context = gate.Context(
             settings=replace(self.settings, retry_seconds=seconds),
-            policy=self.shared.policy,
+            policy=self._policy,
             lock=self.shared.lock,
             observer=self.shared.observer,
             cache_root=self.shared.cache_root,
@@ -206,7 +213,7 @@ class RepoGate:
     def _request(self, origin: Origin, names: Sequence[str]) -> gate.Request:
         """Ask for the named files of a commit or, with no names, for all of it."""
         asked = Selection(tuple(names), folders=False, allow_empty=True, external_data=not names)
-        return gate.Request(origin, selection_under(self.shared.policy, asked), self.store)
+        return gate.Request(origin, selection_under(self._policy, asked), self.store)
 
 
 class OutageGate(RepoGate):
