@@ -159,7 +159,8 @@ def _refusal_body(message: str, report: RepoReport) -> dict[str, Any]:
     for file, finding in report.all_findings():
         if finding.blocks:
             text = _header_text(finding.message, _MAX_FINDING)
-            findings.append({"rule": finding.rule, "path": file and file.path, "message": text})
+            path = file.path if file else None
+            findings.append({"rule": finding.rule, "path": path, "message": text})
             if len(json.dumps(body)) > _MAX_BODY_BYTES:
                 findings.pop()
                 break
