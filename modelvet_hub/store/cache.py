@@ -1,8 +1,8 @@
 """The standard Hub cache as a store.
 
 A file's bytes are a blob, named by its digest. A snapshot is a folder of links to blobs, named by
-its commit. A ref is a small file that gives the commit of a branch or tag. They are written in
-that order, so whatever a reader can reach is whole.
+its commit. A ref is a small file that gives the commit of a branch or tag. They are written and
+flushed in that order, so whatever a reader can reach is whole, even after a power cut.
 """
 
 from __future__ import annotations
@@ -25,7 +25,11 @@ from modelvet_hub.model.listing import Entry, Listing, is_hex_id
 from modelvet_hub.model.observer import Observer
 from modelvet_hub.store import staging
 from modelvet_hub.store.disk import (
+    flush,
+    flush_folders,
+    make_folder,
     move,
+    move_all,
     read_range,
     temporary_in,
     without_length_limit,
@@ -113,20 +117,18 @@ class CacheStore(Store):
 
     def _put_in_place(self, delivery: Delivery, observer: Observer) -> None:
         commit = delivery.commit
-        for entry, staged, digests in delivery.arrivals:
-            destination = self.destination(commit, entry)
-            move(staged, destination)
-            self.receipts.record(destination, digests)
+        moves = {each.staged: self.destination(commit, each.entry) for each in delivery.arrivals}
+        move_all(moves)
+        for _, staged, digests in delivery.arrivals:
+            self.receipts.record(moves[staged], digests)
+        self._link(delivery, arrived=set(moves.values()))
         # Markers win over real files in huggingface_hub, so those that are wrong must go.
-        markers = self._absence_markers(commit)
-        any_markers = markers.is_dir()
-        for entry, copy in delivery.files:
-            self._link(commit, entry, copy)
-            if any_markers:
+        if (markers := self._absence_markers(commit)).is_dir():
+            for entry, _ in delivery.files:
                 with suppress(OSError):
                     (markers / entry.path).unlink()
         try:
-            (self._snapshots / commit).mkdir(parents=True, exist_ok=True)
+            make_folder(self._snapshots / commit)
             if not is_hex_id(delivery.revision) and self._ref(delivery.revision) != commit:
                 write_atomically(self._repo / "refs" / delivery.revision, commit, self.staging)
         except OSError as error:
@@ -135,20 +137,33 @@ class CacheStore(Store):
             observer.notice(f"The files are here, but the ref was not updated. {describe(error)}")
         tag_as_cache(self._root)
 
-    def _link(self, commit: str, entry: Entry, copy: Path | None) -> None:
-        """Point a file of the snapshot at its blob."""
-        pointer = self._pointer(commit, entry)
-        # If the snapshot's own file is the one that was checked, nobody has read the blob.
-        if copy == pointer or not self._uses_links:
-            return
-        blob = self._blob(entry)
-        if copy is not None and copy in self._shared:
-            self._adopt_shared(copy, blob)
-        if not _is_same_file(pointer, blob):
-            pointer.parent.mkdir(parents=True, exist_ok=True)
-            with temporary_in(self.staging) as link:
-                link.symlink_to(os.path.relpath(blob, pointer.parent))
-                link.replace(pointer)
+    def _link(self, delivery: Delivery, arrived: set[Path]) -> None:
+        """Point the files of the snapshot at their blobs."""
+        links = {}
+        for entry, copy in delivery.files:
+            pointer = self._pointer(delivery.commit, entry)
+            # If the snapshot's own file is the one that was checked, nobody has read the blob.
+            if copy == pointer or not self._uses_links:
+                continue
+            blob = self._blob(entry)
+            if copy is not None and copy in self._shared:
+                self._adopt_shared(copy, blob)
+            if not _is_same_file(pointer, blob):
+                links[pointer] = blob
+        flush(set(links.values()) - arrived)  # another client may have written them
+        folders = {pointer.parent for pointer in links}
+        for folder in folders:
+            make_folder(folder)
+        way_to_blobs = {folder: Path(os.path.relpath(self._blobs, folder)) for folder in folders}
+        for pointer, blob in links.items():
+            target = way_to_blobs[pointer.parent] / blob.name
+            try:
+                pointer.symlink_to(target)
+            except FileExistsError:
+                with temporary_in(self.staging) as link:
+                    link.symlink_to(target)
+                    link.replace(pointer)
+        flush_folders(folders)
 
     def _find_shared(self, entry: Entry) -> tuple[Path, Digests] | None:
         """Look among the blobs that huggingface_hub shares between repos, from version 1.32.
@@ -182,7 +197,7 @@ class CacheStore(Store):
         self.receipts.record(blob, self._shared[shared])
 
     def _prepare_to_receive(self) -> None:
-        self._snapshots.mkdir(exist_ok=True)  # `hf cache ls` complains of a repo without it
+        make_folder(self._snapshots)  # `hf cache ls` complains of a repo without it
         for other in self._root.glob(f"*/{PRIVATE}/{staging.FOLDER}"):
             staging.sweep(other)
 
@@ -212,7 +227,7 @@ class CacheStore(Store):
         """Whether symlinks work here. Where they do not, a snapshot holds the real files."""
         if getattr(constants, "HF_HUB_DISABLE_SYMLINKS", False):
             return False
-        self.staging.mkdir(parents=True, exist_ok=True)
+        make_folder(self.staging)
         with temporary_in(self.staging) as probe:
             try:
                 probe.symlink_to("probe")

@@ -5,8 +5,9 @@ with a journal of the moves to make. One rename of that folder, to `update-1`, c
 Then every old file is moved out, and only after that is any new file moved in, so even a loader
 that reads the folder in between finds no old file beside a new one.
 
-An error undoes the moves. A kill leaves `update-1` behind, and the next pull completes it. How far
-it got can be read from which of its `old/N` and `new/N` files exist.
+An error undoes the moves. A kill or a power cut leaves `update-1` behind, and the next pull
+completes it. How far it got can be read from which of its `old/N` and `new/N` files exist. Each
+stage is flushed before the next begins.
 """
 
 from __future__ import annotations
@@ -21,7 +22,7 @@ from typing import NamedTuple
 
 from modelvet_hub.model.errors import CouldNotCheck
 from modelvet_hub.store import staging
-from modelvet_hub.store.disk import move
+from modelvet_hub.store.disk import flush, flush_folders, rename
 from modelvet_hub.store.download_records import PRIVATE
 
 FOLDER = "update-1"  # the number is the version of the layout and the journal
@@ -64,6 +65,8 @@ class FolderUpdate:
                     else:
                         content.replace(draft / f"new/{number}")
                 (draft / _JOURNAL).write_text(json.dumps(journal._asdict()))
+                flush([draft / _JOURNAL, *(draft / "new").iterdir()])
+                flush_folders([draft, draft / "new"])
                 draft.rename(self._folder)
                 self._carry_out(journal, draft, resuming=False)
             except BaseException:
@@ -83,31 +86,45 @@ class FolderUpdate:
     def _carry_out(self, journal: _Journal, afterwards: Path, resuming: bool) -> None:
         """Make the moves or none of them, and then rename the update's folder to `afterwards`."""
         try:
+            flush_folders([self._folder.parent])
             self._move_forward(journal, resuming)
         except BaseException:
             self._move_back(journal)  # if this fails too, the update stays unfinished
-            self._folder.rename(afterwards)
+            self._end(afterwards)
             raise
+        self._end(afterwards)
+
+    def _end(self, afterwards: Path) -> None:
         self._folder.rename(afterwards)
+        # If it came back without its old files, the new ones would be taken for those.
+        flush_folders([self._folder.parent])
 
     def _move_forward(self, journal: _Journal, resuming: bool) -> None:
         for path, kept in self._pairs(journal.old, "old"):
             if _is_file_or_link(path) and not os.path.lexists(kept):
-                move(path, kept)
+                rename(path, kept)
+        self._flush_names(journal.old, "old")
         for path, waiting in self._pairs(journal.new, "new"):
             if not resuming or waiting.exists():
                 _remove_empty_folders(path)
-                move(waiting, path)
+                rename(waiting, path)
+        self._flush_names(journal.new, "new")
 
     def _move_back(self, journal: _Journal) -> None:
         """Undo the moves in reverse order, so that a kill in here can be completed as well."""
         for path, waiting in reversed(self._pairs(journal.new, "new")):
             if not waiting.exists() and _is_file_or_link(path):
-                move(path, waiting)
+                rename(path, waiting)
+        self._flush_names(journal.new, "new")
         for path, kept in reversed(self._pairs(journal.old, "old")):
             if os.path.lexists(kept):
                 _remove_empty_folders(path)
-                move(kept, path)
+                rename(kept, path)
+        self._flush_names(journal.old, "old")
+
+    def _flush_names(self, paths: list[str], part: str) -> None:
+        folders = {path.parent for pair in self._pairs(paths, part) for path in pair}
+        flush_folders(filter(os.path.isdir, folders))
 
     def _pairs(self, paths: list[str], part: str) -> list[tuple[Path, Path]]:
         return [(self._root / path, self._folder / f"{part}/{n}") for n, path in enumerate(paths)]

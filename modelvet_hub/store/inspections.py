@@ -25,7 +25,7 @@ from modelvet_hub.formats.routing import NameHints
 from modelvet_hub.model.findings import Excerpt, Finding
 from modelvet_hub.model.listing import Entry
 from modelvet_hub.rules import CATALOGUE
-from modelvet_hub.store.disk import write_atomically
+from modelvet_hub.store.disk import write_unflushed
 from modelvet_hub.version import __version__
 
 FOLDER = "inspections-2"  # the number is the version of the format
@@ -67,7 +67,7 @@ class InspectionCache:
         if entry.etag and not (copy and entry.size <= _CHEAPER_TO_CHECK):
             with suppress(OSError):  # a read-only cache is only slower
                 text = json.dumps({"stamp": _stamp(copy), **inspected._asdict()}, default=_as_json)
-                write_atomically(self._file(entry, hints, copy), text)
+                write_unflushed(self._file(entry, hints, copy), text)
 
     def _file(self, entry: Entry, hints: NameHints, copy: Path | None) -> Path:
         key = [*self._scope, entry.etag, entry.size, hints, copy and entry.path]

@@ -20,7 +20,7 @@ from modelvet_hub.model.wording import quoted, some
 from modelvet_hub.store import staging
 from modelvet_hub.store.cache import CacheStore
 from modelvet_hub.store.conversion_records import ConversionRecords
-from modelvet_hub.store.disk import without_length_limit, write_if_absent
+from modelvet_hub.store.disk import flush, make_folder, without_length_limit, write_if_absent
 from modelvet_hub.store.download_records import (
     PRIVATE,
     DownloadRecord,
@@ -132,7 +132,7 @@ class LocalDirStore(Store):
         return {path for path, etag in others.items() if listed.get(path, etag) != etag}
 
     def _put_in_place(self, delivery: Delivery, observer: Observer) -> None:
-        self._root.mkdir(parents=True, exist_ok=True)
+        make_folder(self._root)
         if delivery.arrivals:
             self._replace_files(delivery, observer)
         elif any(not self._is_recorded(delivery.commit, entry) for entry, _ in delivery.files):
@@ -148,11 +148,14 @@ class LocalDirStore(Store):
         with self._lock(observer):
             self._complete_update(observer)
             new: dict[Path, Path | str] = {self._root / p: a.staged for p, a in arrived.items()}
+            found = []  # files that were here already, perhaps written by another client
             for entry, _ in delivery.files:
                 if entry.path in arrived or not self._is_recorded(commit, entry):
                     if entry.path not in arrived:
                         self._require_unchanged(entry)
+                        found.append(self._root / entry.path)
                     new[record_path(self._root, entry.path)] = record_text(commit, str(entry.etag))
+            flush(found)
             in_the_way = {file: None for path in arrived for file in self._in_the_way_of(path)}
             outdated = self._outdated(delivery) if delivery.as_snapshot else []
             removed = [self._root / path for path in in_the_way]

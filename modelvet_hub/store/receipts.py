@@ -14,7 +14,7 @@ from pathlib import Path
 
 from modelvet_hub.model.digests import Digests, digests_of
 from modelvet_hub.model.listing import Entry
-from modelvet_hub.store.disk import read_range, write_atomically
+from modelvet_hub.store.disk import flush, read_range, write_unflushed
 
 VERSION = 1
 _CHEAPER_TO_HASH = 64 << 10  # a file of up to this many bytes gets no receipt
@@ -42,13 +42,13 @@ class Receipts:
         return self._digests(path, entry, path.stat())
 
     def record(self, path: Path, digests: Digests, status: os.stat_result | None = None) -> None:
-        """Write a receipt. `status` is the file's from before it was hashed."""
+        """Write the receipt of a flushed file. `status` is the file's from before it was hashed."""
         with suppress(OSError):  # a read-only cache is only slower
             status = status or path.stat()
             if status.st_size > _CHEAPER_TO_HASH:
                 receipt = {"version": VERSION, "stamp": _stamp(status)}
                 receipt |= {"sha256": digests.sha256, "git": digests.git}
-                write_atomically(self.path_of(path), json.dumps(receipt))
+                write_unflushed(self.path_of(path), json.dumps(receipt))
 
     def spares_hashing(self, real_path: Path, size: int) -> bool:
         """Guess whether a file is here and quick to confirm. Its receipt is not read."""
@@ -71,7 +71,10 @@ class Receipts:
                     if noted.match(entry.etag):
                         return noted
         digests = digests_of(entry, read_range(path, 0, entry.size))
-        self.record(path, digests, status)
+        if entry.size > _CHEAPER_TO_HASH:
+            with suppress(OSError):
+                flush([path])  # whoever wrote it may not have, and we have hashed only memory
+                self.record(path, digests, status)
         return digests
 
 

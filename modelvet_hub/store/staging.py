@@ -21,11 +21,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from modelvet_hub.model.errors import CouldNotCheck
-from modelvet_hub.store.disk import read_range, unique_suffix
+from modelvet_hub.store.disk import make_folder, read_range, start_flushing, unique_suffix
 
 FOLDER = "staging-1"  # the number is the version of the layout and the journal
 RESUMABLE_BYTES = 1 << 20  # a file of up to this size is simply fetched again
 KEEP_SECONDS = 7 * 24 * 3600
+_WRITEBACK_BYTES = 8 << 20
 _MAKING_TRIES = 20
 _HOST = hashlib.sha256(platform.node().encode()).hexdigest()[:8]
 
@@ -88,7 +89,7 @@ class StagedFile:
         self, start: int, chunks: Iterable[bytes], progress: Callable[[int], None] | None = None
     ) -> None:
         """Write bytes from an offset on, and note in the journal how far they got."""
-        end = start
+        end = flushing = start
         try:
             with self.path.open("r+b", buffering=0) as file:
                 file.seek(start)
@@ -99,6 +100,11 @@ class StagedFile:
                     end += len(chunk)
                     if progress:
                         progress(len(chunk))
+                    if end - flushing >= _WRITEBACK_BYTES:
+                        start_flushing(file.fileno(), flushing, end)
+                        flushing = end
+                if end > flushing:
+                    start_flushing(file.fileno(), flushing, end)
         finally:
             if end > start and self._size > RESUMABLE_BYTES:
                 with suppress(OSError), self._journal.open("a") as journal:
@@ -121,7 +127,8 @@ def in_use(root: Path) -> Iterator[None]:
     marker = own_folder(root, "run")
     for tries_left in reversed(range(_MAKING_TRIES)):
         try:
-            marker.mkdir(parents=True)
+            make_folder(root)
+            marker.mkdir()
             break
         except (FileNotFoundError, FileExistsError):  # a parent was removed just now
             if not tries_left:

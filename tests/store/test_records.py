@@ -34,14 +34,16 @@ def edit(path, **changes):
 def test_a_kill_while_the_cache_is_filled_never_leaves_a_copy_that_seems_whole(
     hub, here, monkeypatch
 ):
-    commit, states, replace = hub.add("org/m", FILES), [], os.replace
+    commit, states, symlink = hub.add("org/m", FILES), [], os.symlink
 
-    def copy_cache_first(*paths):
-        states.append(shutil.copytree(here.cache, f"state-{len(states)}", symlinks=True))
-        replace(*paths)
+    def copy_cache_after(*arguments):
+        symlink(*arguments)
+        with monkeypatch.context() as patch:
+            patch.setattr(os, "symlink", symlink)
+            states.append(shutil.copytree(here.cache, f"state-{len(states)}", symlinks=True))
 
     with monkeypatch.context() as patch:
-        patch.setattr(os, "replace", copy_cache_first)
+        patch.setattr(os, "symlink", copy_cache_after)
         safe_snapshot_download("org/m")
     partial = [state for state in states if len(list(Path(state).glob("*/snapshots/*/*"))) == 1]
     assert partial
