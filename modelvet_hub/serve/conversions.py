@@ -8,7 +8,7 @@ so even a HEAD waits until the checkpoint has been downloaded and converted.
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -43,10 +43,8 @@ class ConvertingGate(RepoGate):
         entries = dict(listed.entries)
         names = usual_names(self.listing(resolved, ()).all_paths)
         sources = [path for path in entries if path in names][:MAX_LISTED_CONVERSIONS]
-        files = (
-            self._vet(self._request(self.origin(resolved), sources)).report.files if sources else []
-        )
-        for file in files:
+        request = self._request(self.origin(resolved), sources)
+        for file in self._vet(request).report.files if sources else ():
             result = file.converted
             if result and result.size is None:  # an index, which is quickly converted
                 with suppress(Refused, CouldNotCheck):  # its GET will tell
@@ -82,9 +80,10 @@ class ConvertingGate(RepoGate):
         result = _result(require_pass(verdict), name)
         if on_accepted:
             on_accepted(verdict.report, result.sha256 is None)
-        if self.shared.cache_limit and result.sha256 is None:
-            self.shared.cache_limit.make_room(2 * (result.size or 0))  # the source needs room too
-        verdict = gate.deliver(context, verdict, self.store)
+        limit = self.shared.cache_limit if result.sha256 is None else None
+        room = 2 * (result.size or 0)  # for the source too
+        with limit.room_for(room) if limit else nullcontext():
+            verdict = gate.deliver(context, verdict, self.store)
         require_pass(verdict)
         return verdict
 

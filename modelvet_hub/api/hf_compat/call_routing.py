@@ -190,6 +190,8 @@ class Routing:
         def download(*args: Any, **kwargs: Any) -> Any:
             outer = _pipeline.get()  # a pipeline may download the pipelines that it is linked to
             force = outer.force_download if outer else bool(kwargs.get("force_download"))
+            if kwargs.get("use_safetensors") and self.downloads.converts():
+                kwargs["use_safetensors"] = None  # offline, it sees only the pickles' names
             call = _PipelineDownload(force)
             token = _pipeline.set(call)
             try:
