@@ -5,6 +5,7 @@ import csv
 import pytest
 
 from modelvet_hub import audit, scan
+from modelvet_hub.formats import budget
 from testkit.corpus import unpacked
 from testkit.machine import blocked_by, findings
 
@@ -61,7 +62,8 @@ def test_passed(report_on):
 
 
 @pytest.mark.parametrize("case", ["colliding-memo-slots", "packed-opcodes"])
-def test_a_costly_input_ends_with_a_verdict(report_on, case):
+def test_a_costly_input_ends_with_a_verdict(report_on, case, monkeypatch):
+    monkeypatch.setattr(budget, "BASE_STEPS", 100_000)  # benchmarks/cost.py spends the real one
     assert report_on(f"cheap/{case}")["outcome"] in ("accepted", "rejected")
 
 
