@@ -38,3 +38,7 @@ def test_what_cannot_be_read_is_no_pass(data):
 
 def test_a_piece_of_a_model_is_unknown():
     assert inspect("model.tflite.001", tflite()[:-20]).format == "unknown"
+
+
+def test_an_offset_before_the_start_of_the_file():
+    assert rules(NAME, b"\x08\0\0\0TFL3\xff\0\0\0") == ["tflite.malformed"]

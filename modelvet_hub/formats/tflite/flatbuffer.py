@@ -29,7 +29,8 @@ class Pages:
     def read(self, at: int, length: int) -> bytes:
         if length <= 0:
             return b""
-        if not 0 <= at <= (size := self._source.size) - length:
+        size = self._source.size
+        if not 0 <= at <= size - length:
             raise MalformedBuffer(f"it points to byte {at + length:,}, and has {size:,} bytes")
         if length > MAX_VECTOR_BYTES:
             raise MalformedBuffer("one of its lists is too long to check")
