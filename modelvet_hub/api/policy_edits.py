@@ -23,7 +23,7 @@ from modelvet_hub.policy.denial import Denial
 from modelvet_hub.policy.loading import MAX_POLICY_BYTES, read_text
 from modelvet_hub.policy.policy import denials_of, waivers_of
 from modelvet_hub.policy.waiver import Waiver
-from modelvet_hub.store.disk import temporary_in
+from modelvet_hub.store.disk import replacing
 
 
 def approve(
@@ -163,7 +163,6 @@ def _locked(path: Path) -> Iterator[None]:
         try:
             fcntl.flock(folder, fcntl.LOCK_EX)
             yield
-            os.fsync(folder)  # the new file's name must survive a power cut too
         finally:
             os.close(folder)
 
@@ -172,11 +171,7 @@ def _save(path: Path, data: bytes) -> None:
     """Replace the file in one step, flushed, and keep its permissions."""
     if len(data) > MAX_POLICY_BYTES:
         raise UsageError(f"{path} would grow past its limit of {MAX_POLICY_BYTES >> 20} MiB.")
-    with temporary_in(path.parent) as temporary:
-        with temporary.open("wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
+    with replacing(path) as temporary:
+        temporary.write_bytes(data)
         if path.exists():
             shutil.copymode(path, temporary)
-        temporary.replace(path)

@@ -16,6 +16,7 @@ from modelvet_hub.bundle.validation import record, run_hook
 from modelvet_hub.model.errors import UsageError
 from modelvet_hub.model.observer import Observer
 from modelvet_hub.model.wording import quoted
+from modelvet_hub.store.disk import flush, flush_folders, move
 from modelvet_hub.system.typed_path import expanded
 from modelvet_hub.trust.openpgp.secret_key import unlock
 
@@ -56,11 +57,13 @@ def save_model(
         if as_tarball:
             archive = Path(scratch, Path(path).name)
             tarball.write(folder, manifest, archive)
-            _flush([archive])
-            archive.replace(target)
+            move(archive, target)
         else:
-            _flush(folder.rglob("*"))
+            # Or a power cut could lose both this bundle and the last.
+            flush(filter(Path.is_file, folder.rglob("*")))
+            flush_folders([folder, *filter(Path.is_dir, folder.rglob("*"))])
             _swap(folder, target, Path(scratch, "earlier"))
+            flush_folders([target.parent])
     return target
 
 
@@ -90,13 +93,6 @@ def _check_target(target: Path, as_tarball: bool) -> None:
 
 def _is_replaceable(file: Path) -> bool:
     return not file.stat().st_size or tarball.is_bundle(file)  # empty, as tempfile makes one
-
-
-def _flush(paths: Iterable[Path]) -> None:
-    """Put files on the disk, so that a power cut cannot lose both this bundle and the last."""
-    for path in filter(Path.is_file, paths):
-        with path.open("r+b") as file:
-            os.fsync(file.fileno())
 
 
 def _write(

@@ -77,7 +77,7 @@ def export(
 
 def _write(output: Path, chunks: Iterable[bytes]) -> None:
     """Write to a pipe or a device as it is, and to a file so that it appears only when whole."""
-    from modelvet_hub.store.disk import temporary_in
+    from modelvet_hub.store.disk import replacing
 
     if str(output) == "-":
         sys.stdout.buffer.writelines(chunks)
@@ -86,9 +86,5 @@ def _write(output: Path, chunks: Iterable[bytes]) -> None:
         with output.open("wb") as stream:
             stream.writelines(chunks)
     else:
-        output = output.resolve()
-        output.parent.mkdir(parents=True, exist_ok=True)
-        with temporary_in(output.parent) as temporary:
-            with temporary.open("wb") as file:
-                file.writelines(chunks)
-            temporary.replace(output)
+        with replacing(output.resolve()) as temporary, temporary.open("wb") as file:
+            file.writelines(chunks)

@@ -61,10 +61,9 @@ def across_files(evidence: Evidence, kept: Iterable[str]) -> Iterable[Located]:
     inspected = {path: each.inspection for path, each in together.items() if each.inspection}
     # A partial listing lacks what was never asked for; a whole pull from it must still be whole.
     complete = listing.knows_every_path or not evidence.selection.names_only
-    sizes = {path: entry.size for path, entry in listing.entries.items()}
     try:
         with Budget(evidence.steps_allowed, evidence.steps_spent).in_force():
-            found = check_repo(RepoView(inspected, listing.all_paths, complete, sizes))
+            found = check_repo(RepoView(inspected, listing.all_paths, complete, listing.sizes))
     except OverBudget as error:
         return [(None, error.finding)]
     return [(path, finding) for path, finding in found if path not in evidence.siblings]

@@ -110,7 +110,10 @@ def incomplete(unselected: Iterable[Examined]) -> Exception | None:
         if error and not isinstance(error, RefusedByServer):  # no loader gets that file either
             kind = Unreachable if isinstance(error, Unreachable) else CouldNotCheck
             name = quoted(examined.file.entry.path)
-            return kind(f"The check needs {name} too, which could not be read. {describe(error)}")
+            text = f"The check needs {name} too, which could not be read. {describe(error)}"
+            failure = kind(text)
+            failure.__cause__ = error  # a server tries again if the file was only evicted
+            return failure
     return None
 
 

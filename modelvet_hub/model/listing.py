@@ -147,6 +147,15 @@ class Listing:
         return frozenset(self.entries)
 
     @cached_property
+    def sizes(self) -> dict[str, int]:
+        return {path: entry.size for path, entry in self.entries.items()}
+
+    @cached_property
+    def total_bytes(self) -> int:
+        """The size of all the files, with equal ones counted once."""
+        return sum({e.etag or e.path: e.size for e in self.entries.values()}.values())
+
+    @cached_property
     def all_paths(self) -> frozenset[str]:
         """The paths of the entries, and of the commit's other files as far as they are known."""
         return self.paths | self.absent if self.absent else self.paths

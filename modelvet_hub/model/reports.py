@@ -34,6 +34,7 @@ class FileReport:
     signed: bool = False  # a trusted signature lists this very digest
     listed_digest: bool = False  # the Hub, or a record of its download, gives it a digest
     downloaded: int | None = None  # bytes that a pull fetched; 0 if another file has the same ones
+    reused: int = 0  # bytes that a pull took from an earlier revision on disk, and did not fetch
     convertible: bool = False  # it is refused, and --convert would deliver it as safetensors
     converted: Converted | None = None  # the safetensors file that is delivered in its place
 

@@ -55,6 +55,8 @@ def pulled(repo: RepoReport, dry_run: bool = False) -> RenderableType:
     moved = f"{'Would download' if dry_run else 'Downloaded'} {counted(len(new), 'file')}, {size}"
     found = f"; {len(kept) - len(new):,} already on disk." if len(new) < len(kept) else "."
     closing = moved + found if new else "Everything is already on disk."
+    if reused := sum(file.reused for file in kept):
+        closing += f" Reused {human_size(reused)} from an earlier revision."
     if savings := sentences.savings([repo]):
         closing += f" {savings}"
     if dry_run:

@@ -125,7 +125,7 @@ async def serving(options: ServerOptions) -> AsyncIterator[Running]:
     cache_limit = None
     if options.max_cache is not None:
         cache_limit = CacheLimit(
-            options.cache_root, options.max_cache, options.keep_seconds, telemetry
+            options.cache_root, options.max_cache, options.keep_seconds, telemetry, options.settings
         )
     # Those of an earlier policy live on until their last download has ended.
     all_deliveries: WeakSet[Deliveries] = WeakSet()

@@ -20,7 +20,7 @@ from modelvet_hub.model.listing import Entry, Listing
 from modelvet_hub.model.observer import Observer
 from modelvet_hub.store.cache import PRIVATE, CacheStore
 from modelvet_hub.store.conversion_records import FOLDER, ConversionRecords
-from modelvet_hub.store.disk import move, temporary_in
+from modelvet_hub.store.disk import move, replacing
 from modelvet_hub.store.folders import list_folder
 from modelvet_hub.store.local_dir import LocalDirStore
 from modelvet_hub.store.store import Arrival, Delivery, Store
@@ -109,9 +109,7 @@ class ConvertingCache(ConvertingStore, CacheStore):
                 self._link_or_copy(file, link)
 
     def _link_or_copy(self, file: Path, link: Path) -> None:
-        for folder in (link.parent, self.staging):
-            folder.mkdir(parents=True, exist_ok=True)
-        with temporary_in(self.staging) as new:
+        with replacing(link, self.staging) as new:
             if self._uses_links:
                 new.symlink_to(os.path.relpath(file, link.parent))
             else:
@@ -119,7 +117,6 @@ class ConvertingCache(ConvertingStore, CacheStore):
                     new.hardlink_to(file)
                 except OSError:
                     shutil.copy2(file, new)
-            new.replace(link)
 
 
 class ConvertingLocalDir(ConvertingStore, LocalDirStore):

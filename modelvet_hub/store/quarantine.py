@@ -21,7 +21,7 @@ from pathlib import Path, PurePath
 from modelvet_hub.model.errors import CouldNotCheck, describe
 from modelvet_hub.model.listing import is_hex_id
 from modelvet_hub.store import cache, conversion_records, download_records
-from modelvet_hub.store.disk import move, unique_suffix
+from modelvet_hub.store.disk import flush, flush_folders, make_folder, move, unique_suffix
 from modelvet_hub.system.ownership import CACHED_REPO, was_downloaded
 
 FOLDER = "quarantine"
@@ -145,7 +145,7 @@ class Quarantine:
             "reason": reason,
             "time": datetime.now(UTC).isoformat(timespec="seconds"),
         }
-        self.folder.mkdir(parents=True, exist_ok=True)
+        make_folder(self.folder)
         with item.record.open("x", encoding="ascii") as record:
             json.dump(document, record)
             record.flush()
@@ -159,6 +159,8 @@ class Quarantine:
                 item.content.hardlink_to(file.resolve())
             except OSError:
                 shutil.copy2(file, item.content)
+                flush([item.content])
+        flush_folders([self.folder])
         file.unlink()
 
     def _retire_empty_snapshots(self, moved: Iterable[Path], reason: str) -> None:
