@@ -32,7 +32,7 @@ safetensors.torch.save_file(torch.load(sys.argv[1], weights_only=True), sys.argv
 
 
 def checkpoint(folder: Path, size: int) -> Path:
-    """Write a checkpoint of float tensors. Its data is left as holes if it is a large one."""
+    """Write a checkpoint of float tensors. A large one's data is left as holes in the file."""
     path, tensors = folder / "pytorch_model.bin", size // TENSOR_BYTES
     block = os.urandom(MIB) if size <= 2 * GIB else _ZEROS
     with _Sparse(path, "w") as file, zipfile.ZipFile(file, "w") as archive:
