@@ -31,12 +31,13 @@ from modelvet_hub.model.listing import Entry
 from modelvet_hub.model.reports import Outcome, RepoReport
 from modelvet_hub.model.wording import counted, human_size
 from modelvet_hub.store.conversions import ConvertingStore
-from modelvet_hub.store.disk import read_range
+from modelvet_hub.store.disk import read_range, start_flushing
 from modelvet_hub.store.staging import own_folder
 from modelvet_hub.store.store import Store
 from modelvet_hub.system.workers import check_cancelled, for_each
 
 _FILES_AT_ONCE = 2
+_WRITEBACK_BYTES = 8 << 20
 
 
 @contextmanager
@@ -141,11 +142,14 @@ def _write(pieces: Iterable[bytes | bytearray], name: str, target: Path) -> Entr
     """Write a file, while another thread hashes it. Each takes about as long as the other."""
     digest = hashlib.sha256()
     with target.open("xb") as file, ThreadPoolExecutor(1) as hasher:
-        hashing = hasher.submit(digest.update, b"")
+        hashing, flushing = hasher.submit(digest.update, b""), 0
         for piece in pieces:
             check_cancelled()
             earlier, hashing = hashing, hasher.submit(digest.update, piece)
             file.write(piece)
+            if (end := file.tell()) - flushing >= _WRITEBACK_BYTES:
+                start_flushing(file.fileno(), flushing, end)
+                flushing = end
             earlier.result()
         hashing.result()
         return Entry(name, file.tell(), digest.hexdigest(), lfs=True)
