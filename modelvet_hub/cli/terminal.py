@@ -14,7 +14,7 @@ from typing import IO, TYPE_CHECKING, Any, Self
 from rich.console import Console
 
 from modelvet_hub.model.observer import Observer
-from modelvet_hub.model.wording import counted, human_size
+from modelvet_hub.model.wording import counted, human_size, quoted
 from modelvet_hub.report.blocks import Indented, labelled, plain
 
 if TYPE_CHECKING:
@@ -96,6 +96,9 @@ class TerminalObserver(Observer):
         with self._lock:
             if self._progress and self._total is not None:
                 self._progress.advance(self._total)
+
+    def reusing(self, path: str) -> None:
+        self.notice(f"Building {quoted(path)} from an earlier revision that is on disk.")
 
     def downloading(self, sizes: dict[str, int], resumed: dict[str, int]) -> None:
         total, done = sum(sizes.values()), sum(resumed.values())

@@ -6,6 +6,7 @@
 | select   | the survey, the selection      | a `Plan`: each file taken or left out              |
 | inspect  | the plan, the origin's readers | what the checks saw in each file                   |
 | decide   | all that `Evidence`, a policy  | the `Verdict`                                      |
+| reuse    | files of earlier revisions     | staged files that needed only a new header         |
 | transfer | an accepted verdict, a `Store` | staged files that are the inspected ones           |
 | convert  | staged checkpoints, if asked   | safetensors files, to be published in their place  |
 | publish  | the staged files               | their paths, by flush and atomic rename            |
@@ -28,12 +29,13 @@ from modelvet_hub.gate.context import Context, Request
 from modelvet_hub.gate.convertible import shards_to_read
 from modelvet_hub.gate.converting import converting
 from modelvet_hub.gate.decide import Verdict, decide
-from modelvet_hub.gate.download import Download, Watcher
+from modelvet_hub.gate.download import Download, FileFailed, Watcher
 from modelvet_hub.gate.evidence import Evidence
 from modelvet_hub.gate.inspect import Inspector
 from modelvet_hub.gate.provenance import trace
 from modelvet_hub.gate.publish import publish
 from modelvet_hub.gate.resolve import plan_lookup, resolve
+from modelvet_hub.gate.reuse import EarlierFiles, reuse
 from modelvet_hub.gate.select import hint_for, may_be_left_out, select
 from modelvet_hub.gate.survey import (
     failure_of_survey,
@@ -42,7 +44,7 @@ from modelvet_hub.gate.survey import (
     survey_roles,
     with_data_files,
 )
-from modelvet_hub.gate.transfer import FileFailed, confirm, staging, transfer
+from modelvet_hub.gate.transfer import confirm, staging, transfer
 from modelvet_hub.model.errors import UsageError
 from modelvet_hub.model.reports import Outcome
 from modelvet_hub.store.store import Store
@@ -93,6 +95,8 @@ def deliver(
                 staged.update(each.file.entry.path for each in files)
                 known = verdict.evidence
                 new = stack.enter_context(staging(context, known, files, store, fresh, watcher))
+                if not fresh:
+                    reuse(context, EarlierFiles(store, known.listing), new)
                 transfer(context, new)
                 confirm(context, new)
                 downloads += new

@@ -9,7 +9,8 @@ from __future__ import annotations
 
 import threading
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Protocol
@@ -18,12 +19,19 @@ from modelvet_hub.gate.evidence import Examined
 from modelvet_hub.gate.reader import Span
 from modelvet_hub.hub.remote_file import RangesIgnored
 from modelvet_hub.model.digests import Digests, Hasher, confirmed_sha256
-from modelvet_hub.model.errors import WrongBytes
+from modelvet_hub.model.errors import CouldNotCheck, WrongBytes
 from modelvet_hub.model.observer import Observer
 from modelvet_hub.store.disk import read_range
 from modelvet_hub.store.staging import Leftovers, Range, StagedFile
 
 _TWO_ANSWERS = "The server sent one set of bytes to be inspected and another to be kept."
+
+
+class FileFailed(Exception):
+    """The download of these files failed, or brought the wrong bytes."""
+
+    def __init__(self, paths: Sequence[str], error: Exception) -> None:
+        self.paths, self.error = paths, error
 
 
 class Watcher(Protocol):
@@ -75,6 +83,7 @@ class Download:
         self.sizes = dict.fromkeys(self.paths, 0) | {self.entry.path: self.entry.size}
         self.staged = staged
         self.resumed = 0  # the bytes that an earlier run left
+        self.reused = 0  # the bytes that came from an earlier revision
         self.digests: Digests | None = None  # set once the file is confirmed
         self._observer = observer
         self._watcher = watcher
@@ -101,6 +110,20 @@ class Download:
                 for path in self.paths:
                     self._watcher.withdrawn(path)
         self.staged.discard()
+
+    @property
+    def bytes_to_fetch(self) -> int:
+        return sum(end - start for start, end in self._gaps)
+
+    def has_any_of(self, offset: int) -> bool:
+        """Tell whether any of the bytes from this offset on has arrived."""
+        return not any(start <= offset and end == self.entry.size for start, end in self._gaps)
+
+    def supply(self, head: memoryview) -> None:
+        """Write the first bytes of the file, which have been fetched already, where they lack."""
+        while self._gaps and (first := self._gaps[0][0]) < len(head) and not self._differs:
+            start, end = self.next_part(len(head) - first)
+            self._write(start, [head[start:end]], is_news=False)
 
     def needs_parts(self) -> bool:
         """Tell whether there is a part left to hand out that is worth fetching."""
@@ -151,12 +174,21 @@ class Download:
         self.hash_prefix()
         for chunk in read_range(self.staged.path, self._hashed, size):  # the last byte
             self._hasher.update(chunk)
-        digests = self._hasher.result()
+        self._accept(self._hasher.result())
+
+    def confirm_reused(self, digests: Digests, count: int) -> None:
+        """Like `confirm`, when the last `count` bytes were copied in and have these digests."""
+        for examined in self.sharers:
+            require_inspected(examined, self.staged.path)
+        self._accept(digests)
+        self.reused = count
+
+    def _accept(self, digests: Digests) -> None:
         for examined in self.sharers:
             sha256 = confirmed_sha256(examined.file.entry, digests)
             if examined.sha256 not in (None, sha256):
                 raise WrongBytes(_TWO_ANSWERS)
-        self.digests, self._hashed = digests, size
+        self.digests, self._hashed = digests, self.entry.size
         self._announce()
 
     def _begin(self, written: list[Range]) -> None:
@@ -171,10 +203,11 @@ class Download:
         self._hasher = Hasher(self.entry)
         self.resumed = sum(end - start for start, end in written)
 
-    def _write(self, start: int, chunks: Iterable[bytes]) -> None:
+    def _write(self, start: int, chunks: Iterable[bytes | memoryview], is_news: bool = True) -> None:
         def written(count: int) -> None:
             self._written[start] = self._written.get(start, start) + count
-            self._observer.received(self.entry.path, count)
+            if is_news:
+                self._observer.received(self.entry.path, count)
             if start <= self._prefix:  # the other parts are spared the lock
                 self._extend_prefix()
             if self._differs and not self.resumed:  # a resumed file gets a second chance
@@ -200,9 +233,20 @@ class Download:
         if not self._watcher:
             return
         with self._growing:
-            sha256 = self._hasher.result().sha256
+            sha256 = (self.digests or self._hasher.result()).sha256
             for path in () if self._differs else self.paths:
                 self._watcher.ready(path, self.staged.path, self._hashed, sha256)
+
+
+@contextmanager
+def blaming(download: Download) -> Iterator[None]:
+    """Turn an error in the block into a FileFailed that names the files of this download."""
+    try:
+        yield
+    except WrongBytes as error:
+        raise FileFailed(download.paths, error) from None
+    except CouldNotCheck as error:
+        raise FileFailed(download.paths[:1], error) from None
 
 
 def _holds(file: Path, span: Span) -> bool:

@@ -35,6 +35,7 @@ class Examined:
     bytes_read: int = 0
     failure: Exception | None = None
     to_cache: tuple[NameHints, Inspected] | None = None  # to be recorded once it is published
+    header: bytes = b""  # the start of a weights file, if an earlier revision may have the rest
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,8 @@ from modelvet_hub.formats.table import gives_roles
 from modelvet_hub.gate.context import Context
 from modelvet_hub.gate.convertible import Replaying, inspection_of_source, with_conversion_facts
 from modelvet_hub.gate.evidence import Evidence, Examined
-from modelvet_hub.gate.reader import Reader, Span
+from modelvet_hub.gate.reader import Reader, Span, Stream
+from modelvet_hub.gate.reuse import EarlierFiles
 from modelvet_hub.model.digests import confirmed_sha256
 from modelvet_hub.model.errors import CouldNotCheck, RefusedByServer, WrongBytes
 from modelvet_hub.model.listing import Entry
@@ -68,6 +69,7 @@ class Inspector:
         # A pull relies on no audit, and what goes into a lock file is read afresh, since it lasts.
         is_audit = not (store or all_sha256 or known.listing.on_disk)
         self._audited = inspection_cache(context, assets_folder()) if is_audit else None
+        self._earlier = store and EarlierFiles(store, known.listing)
         most = context.client.connections
         self._workers = most if store else min(most, _FILES_AT_ONCE)
         self._remote_failures: list[Exception] = []
@@ -210,9 +212,13 @@ class Inspector:
 
     def _read(self, file: OpenFile, hints: NameHints, spans: list[Span]) -> Examined:
         entry, sha256, content = file.entry, file.sha256, None
+        stream: Stream = file.stream
+        header = bytearray()
+        if self._earlier and not file.copy and self._earlier.like(entry):
+            stream = self._earlier.keeping_header(stream, header)
         profile = STRICT if self._context.policy.profile == "strict" else DEFAULT
         with self.budget.in_force(allowance_for(entry.size)) as meter:
-            reader = Reader(entry, file.stream, spans, hashing=not file.copy, cheap=bool(file.copy))
+            reader = Reader(entry, stream, spans, hashing=not file.copy, cheap=bool(file.copy))
             if len(reader.head) == entry.size and (digests := reader.digests()):
                 confirmed_sha256(entry, digests)  # wrong bytes are not worth checking
                 content = reader.head
@@ -228,7 +234,9 @@ class Inspector:
         was_work = inspection.format != "unknown" or _total(spans) > SMALL_FILE_BYTES
         to_cache = (hints, inspected) if was_work and not inspection.unread else None
         bytes_read = max(file.bytes_read, _total(spans))
-        return Examined(file, inspection, sha256, spans, content, bytes_read, to_cache=to_cache)
+        return Examined(
+            file, inspection, sha256, spans, content, bytes_read, None, to_cache, bytes(header)
+        )
 
 
 def inspection_cache(context: Context, folder: Path) -> InspectionCache:

@@ -24,7 +24,7 @@ class PartQueue:
         self._slots = slots
         self._waiting = deque(downloads)
         self._turns: deque[Download] = deque()
-        self._bytes_left = sum(each.entry.size - each.resumed for each in downloads)
+        self._bytes_left = sum(each.bytes_to_fetch for each in downloads)
 
     def is_empty(self) -> bool:
         """Drop the downloads that need no more parts, and tell whether that was all of them."""

@@ -14,7 +14,7 @@ from modelvet_hub.gate.decide import Verdict
 from modelvet_hub.gate.download import Download
 from modelvet_hub.gate.inspect import inspection_cache
 from modelvet_hub.model.plan import Reason
-from modelvet_hub.model.reports import Outcome
+from modelvet_hub.model.reports import FileReport, Outcome
 from modelvet_hub.store.store import Arrival, Delivery, Store
 
 
@@ -33,18 +33,21 @@ def publish(
         if examined.to_cache:
             entry = examined.file.entry
             inspections.put(entry, *examined.to_cache, store.folder(listing.commit) / entry.path)
-    learned = {path: d.digests.sha256 for d in downloads if d.digests for path in d.paths}
-    sizes = {path: size for download in downloads for path, size in download.sizes.items()}
+    by_path = {path: download for download in downloads for path in download.paths}
     report = replace(
         report,
-        files=[
-            replace(f, sha256=learned[f.path], downloaded=sizes[f.path]) if f.path in learned else f
-            for f in report.files
-        ],
+        files=[_as_downloaded(f, by_path[f.path]) if f.path in by_path else f for f in report.files],
         hashed=all(examined.file.entry.etag for examined in verdict.deliverable()),
         path=str(delivered_to(store, report)),
     )
     return replace(verdict, report=report)
+
+
+def _as_downloaded(file: FileReport, download: Download) -> FileReport:
+    assert download.digests
+    size = download.sizes[file.path]
+    reused = min(download.reused, size)
+    return replace(file, sha256=download.digests.sha256, downloaded=size - reused, reused=reused)
 
 
 def _delivery(verdict: Verdict, downloads: Sequence[Download]) -> Delivery:

@@ -12,10 +12,10 @@ from functools import partial
 from pathlib import Path
 
 from modelvet_hub.gate.context import Context
-from modelvet_hub.gate.download import Download, Watcher, require_inspected
+from modelvet_hub.gate.download import Download, FileFailed, Watcher, blaming, require_inspected
 from modelvet_hub.gate.evidence import Evidence, Examined
 from modelvet_hub.gate.parts import SMALLEST_PART_BYTES, PartQueue
-from modelvet_hub.model.errors import CouldNotCheck, WrongBytes
+from modelvet_hub.model.errors import WrongBytes
 from modelvet_hub.model.observer import Observer
 from modelvet_hub.model.wording import human_size, quoted
 from modelvet_hub.store.locks import blob_locks
@@ -24,13 +24,6 @@ from modelvet_hub.store.store import Store
 from modelvet_hub.system.workers import ThreadGroup, for_each
 
 _DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-
-
-class FileFailed(Exception):
-    """The download of these files failed, or brought the wrong bytes."""
-
-    def __init__(self, paths: Sequence[str], error: Exception) -> None:
-        self.paths, self.error = paths, error
 
 
 @contextmanager
@@ -82,9 +75,10 @@ def staging(
 
 def transfer(context: Context, downloads: Sequence[Download]) -> None:
     """Fetch every part that is missing, each on a thread of its own while it holds a connection."""
-    if not downloads:
+    if not (downloads := [download for download in downloads if not download.digests]):
         return
     sizes = {path: size for download in downloads for path, size in download.sizes.items()}
+    sizes |= {d.entry.path: d.resumed + d.bytes_to_fetch for d in downloads}
     resumed = dict.fromkeys(sizes, 0) | {d.entry.path: d.resumed for d in downloads}
     context.observer.downloading(sizes, resumed)
 
@@ -93,7 +87,7 @@ def transfer(context: Context, downloads: Sequence[Download]) -> None:
 
     def fetch(download: Download, part: Range) -> None:
         try:
-            with _blaming(download):
+            with blaming(download):
                 download.fetch(*part)
         finally:
             slots.release()
@@ -116,12 +110,12 @@ def confirm(context: Context, downloads: Sequence[Download]) -> None:
 
     def check(download: Download) -> None:
         try:
-            with nullcontext() if download.resumed else _blaming(download):
+            with nullcontext() if download.resumed else blaming(download):
                 download.confirm()
         except WrongBytes:
             damaged.append(download)
 
-    for_each(check, downloads, context.client.connections)
+    for_each(check, [each for each in downloads if not each.digests], context.client.connections)
     if damaged:
         for download in damaged:
             name = quoted(download.entry.path)
@@ -131,17 +125,6 @@ def confirm(context: Context, downloads: Sequence[Download]) -> None:
             download.restart()
         transfer(context, damaged)
         confirm(context, damaged)
-
-
-@contextmanager
-def _blaming(download: Download) -> Iterator[None]:
-    """Turn an error in the block into a FileFailed that names the files of this download."""
-    try:
-        yield
-    except WrongBytes as error:
-        raise FileFailed(download.paths, error) from None
-    except CouldNotCheck as error:
-        raise FileFailed(download.paths[:1], error) from None
 
 
 def _is_large(examined: Examined) -> bool:

@@ -28,6 +28,9 @@ class Observer:
     def checked(self) -> None:
         """One of them is done."""
 
+    def reusing(self, path: str) -> None:
+        """A file is about to be built from the tensor data of an earlier revision."""
+
     def downloading(self, sizes: dict[str, int], resumed: dict[str, int]) -> None:
         """These files are about to be fetched, some with bytes left by an earlier run."""
 

@@ -85,6 +85,12 @@ class CacheStore(Store):
     def downloaded_paths(self, commit: str | None) -> frozenset[str]:
         return frozenset(names_below(self._snapshots / str(commit)))
 
+    def revision_folders(self, commit: str) -> list[Path]:
+        with suppress(OSError):
+            others = [folder for folder in self._snapshots.iterdir() if folder.name != commit]
+            return sorted(others, key=lambda folder: -folder.stat().st_mtime)
+        return []
+
     def is_this_repo(self, listing: Listing) -> bool:
         return True  # the folder is named after it
 

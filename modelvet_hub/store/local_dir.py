@@ -7,7 +7,7 @@ the download records (download_records.py) tell them apart.
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -71,6 +71,12 @@ class LocalDirStore(Store):
     def downloaded_paths(self, commit: str | None) -> frozenset[str]:
         records = names_below(record_path(self._root, "any").parent)
         return frozenset(name.removesuffix(".metadata") for name in records)
+
+    def revision_folders(self, commit: str) -> list[Path]:
+        return [self._root, *self.cache.revision_folders(commit)]
+
+    def downloaded_in(self, folder: Path) -> Iterable[str]:
+        return self.downloaded_paths(None) if folder == self._root else names_below(folder)
 
     def is_this_repo(self, listing: Listing) -> bool:
         return self.saved.get(listing.commit) is not None

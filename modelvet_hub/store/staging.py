@@ -86,9 +86,14 @@ class StagedFile:
         self.path.touch(exist_ok=False)
 
     def write(
-        self, start: int, chunks: Iterable[bytes], progress: Callable[[int], None] | None = None
+        self,
+        start: int,
+        chunks: Iterable[bytes | memoryview],
+        progress: Callable[[int], None] | None = None,
+        *,
+        resumable: bool = True,
     ) -> None:
-        """Write bytes from an offset on, and note in the journal how far they got."""
+        """Write bytes from an offset on. If `resumable`, the journal notes how far they got."""
         end = flushing = start
         try:
             with self.path.open("r+b", buffering=0) as file:
@@ -106,7 +111,7 @@ class StagedFile:
                 if end > flushing:
                     start_flushing(file.fileno(), flushing, end)
         finally:
-            if end > start and self._size > RESUMABLE_BYTES:
+            if resumable and end > start and self._size > RESUMABLE_BYTES:
                 with suppress(OSError), self._journal.open("a") as journal:
                     journal.write(f"{start} {end}\n")
 

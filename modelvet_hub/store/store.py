@@ -18,6 +18,7 @@ from modelvet_hub.model.listing import Entry, Listing
 from modelvet_hub.model.observer import Observer
 from modelvet_hub.store import staging, trees
 from modelvet_hub.store.disk import write_if_absent
+from modelvet_hub.store.folders import names_below
 from modelvet_hub.store.receipts import Receipts
 from modelvet_hub.store.saved_listings import SavedListing, SavedListings
 
@@ -85,6 +86,14 @@ class Store(ABC):
     @abstractmethod
     def downloaded_paths(self, commit: str | None) -> frozenset[str]:
         """List the paths of the files that any client has downloaded here."""
+
+    @abstractmethod
+    def revision_folders(self, commit: str) -> list[Path]:
+        """List the folders that may hold other revisions of this repo, the latest first."""
+
+    def downloaded_in(self, folder: Path) -> Iterable[str]:
+        """List the downloaded files in one of the `revision_folders`."""
+        return names_below(folder)
 
     @abstractmethod
     def is_this_repo(self, listing: Listing) -> bool:
