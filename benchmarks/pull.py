@@ -1,14 +1,16 @@
 """`pull` beside `hf download`, with Xet and without, on loopback: `python -m benchmarks.pull`.
 
-Name some of the groups to run only those. All of them need about 14 GiB of temporary disk space.
+Name some of the groups to run only those. All of them need about 17 GiB of temporary disk space.
 """
 
+import json
 import os
+import random
 import shutil
 import statistics
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from benchmarks.measure import Cost, Row, compile_product, cost, show
@@ -21,6 +23,7 @@ PULL = ("modelvet-hub", "pull", "org/m")
 # Each client's command, and what it adds to the environment.
 CLIENTS = {
     "pull": (PULL, {}),
+    "a first pull": (PULL, {}),
     "HTTP": (("hf", "download", "org/m"), {}),
     "Xet": (("hf", "download", "org/m"), {"HF_HUB_DISABLE_XET": "0"}),
 }
@@ -32,19 +35,42 @@ SIDE_FILES = {
 }
 
 
-def weights(folder: Path, size: int) -> dict[str, Path]:
-    path, block = folder / f"{size}.safetensors", os.urandom(MIB)
+def weights(folder: Path, size: int, name: str = "weight") -> dict[str, Path]:
+    path, block = folder / f"{name}-{size}.safetensors", os.urandom(MIB)
     if not path.exists():
         with path.open("wb") as file:
-            file.write(models.safetensors_header({"weight": size}))
+            file.write(models.safetensors_header({name: size}))
             file.writelines([block] * (size // MIB))
     return {"model.safetensors": path}
 
 
+def language_model(folder: Path, template: str, seed: int = 0) -> dict[str, Path]:
+    """A GGUF file of 1 GiB, whose header has a vocabulary as large as Llama 3's."""
+    metadata = {
+        "tokenizer.ggml.tokens": [f"{index:050}" for index in range(128_256)],
+        "tokenizer.chat_template": template,
+    }
+    path, block = folder / f"{len(template)}-{seed}.gguf", random.Random(seed).randbytes(MIB)
+    with path.open("wb") as file:
+        file.write(models.gguf_header(metadata, {"weight": (GIB // 4,)})[0])
+        file.writelines([block] * (GIB // MIB))
+    return {"model.gguf": path}
+
+
 def race(
-    hub: Hub, folder: Path, clients: list[str], rounds: int, cached: bool = False
+    hub: Hub,
+    folder: Path,
+    clients: list[str],
+    rounds: int,
+    *,
+    cached: bool = False,
+    names: Sequence[str] = (),
+    earlier: Path | None = None,
 ) -> dict[str, Cost]:
-    """Let the clients take turns, each with its own cache. Gives median time and peak memory."""
+    """Let the clients take turns, each with its own cache. Gives median time and peak memory.
+
+    Every cache but that of "a first pull" starts as the cache `earlier`, if one is given.
+    """
     machines = {name: Machine(folder / name, hub.endpoint) for name in clients}
     costs: dict[str, list[Cost]] = {name: [] for name in clients}
     if hub.xet:
@@ -53,10 +79,12 @@ def race(
         for name, machine in machines.items():
             command, env = CLIENTS[name]
             machine.env |= env
+            if earlier and name != "a first pull":
+                shutil.copytree(earlier, machine.cache, symlinks=True, copy_function=os.link)
             os.sync()
             hub.log.clear()
             hub.sending.most = 0
-            costs[name].append(cost(machine, command))
+            costs[name].append(cost(machine, (*command, *names)))
             if (name == "Xet") != any(request.kind == "xorb" for request in hub.log):
                 raise RuntimeError(f"The {name} client did not use the transfer that it should.")
             if not cached:
@@ -81,7 +109,7 @@ def loopback(folder: Path) -> Iterator[Row]:
         hub.add("org/m", weights(folder, GIB))
         costs = race(hub, folder, ["pull", "HTTP", "Xet"], rounds=5)
     yield beside("1 GiB, loopback", costs, "HTTP", 0.7)
-    yield beside("1 GiB, loopback", costs, "Xet", 0.8)
+    yield beside("1 GiB, loopback", costs, "Xet", 0.7)
 
 
 def throttled(folder: Path) -> Iterator[Row]:
@@ -94,7 +122,7 @@ def throttled(folder: Path) -> Iterator[Row]:
         hub.add("org/m", weights(folder, GIB))
         costs = race(hub, folder, ["Xet", "pull"], rounds=3)
         resolves = sum(request.kind == "resolve" for request in hub.log)
-    yield beside("1 GiB, 10 MB/s a connection", costs, "Xet", 0.4)
+    yield beside("1 GiB, 10 MB/s a connection", costs, "Xet", 0.2)
     ours, theirs = costs["pull"].mib, costs["Xet"].mib
     load = f"at {hub.sending.most} connections"
     yield Row(f"Peak memory, {load}", f"Xet: {theirs:.0f} MiB", ours, 80, " MiB")
@@ -113,8 +141,62 @@ def shared_link(folder: Path) -> Iterator[Row]:
 def cached(folder: Path) -> Iterator[Row]:
     with Hub() as hub:
         hub.add("org/m", weights(folder, GIB) | SIDE_FILES)
-        costs = race(hub, folder, ["pull", "HTTP"], rounds=9, cached=True)
-    yield beside("A cached repo", costs, "HTTP", 1.2)
+        for work, names in (("A cached repo", []), ("A cached file", ["model.safetensors"])):
+            costs = race(hub, folder, ["pull", "HTTP"], rounds=9, cached=True, names=names)
+            yield beside(work, costs, "HTTP", 1.2)
+
+
+def cache_with_first_revision(hub: Hub, folder: Path) -> Path:
+    hub.add("org/m", language_model(folder, "{{ messages }}"))
+    machine = Machine(folder / "earlier", hub.endpoint)
+    shutil.rmtree(machine.home, ignore_errors=True)
+    cost(machine, PULL)
+    return machine.cache
+
+
+def new_header(folder: Path) -> Iterator[Row]:
+    with Hub(rate=10e6, latency=0.03, xet=True) as hub:
+        earlier = cache_with_first_revision(hub, folder)
+        hub.add("org/m", language_model(folder, "{{ bos_token }}{{ messages }}" * 5))
+        costs = race(hub, folder, ["Xet", "pull"], rounds=3, earlier=earlier)
+        sent = hub.bytes_sent()
+    yield Row("A new header: bytes fetched", f"{sent / 1e6:.1f} MB", 100 * sent / GIB, 2, "%")
+    yield beside("A new header, 10 MB/s a connection", costs, "Xet", 0.1)
+
+
+def new_weights(folder: Path) -> Iterator[Row]:
+    with Hub() as hub:
+        earlier = cache_with_first_revision(hub, folder)
+        hub.add("org/m", language_model(folder, "{{ messages }}", seed=1))
+        costs = race(hub, folder, ["pull", "a first pull"], rounds=7, earlier=earlier)
+    yield beside("Other weights, loopback", costs, "a first pull", 1.05)
+
+
+def sharded_model(count: int = 300) -> dict[str, bytes | str]:
+    names = [f"model-{n + 1:05}-of-{count:05}.safetensors" for n in range(count)]
+    index = {"weight_map": {f"layers.{n}": name for n, name in enumerate(names)}}
+    files = {name: models.safetensors(MIB, n, f"layers.{n}") for n, name in enumerate(names)}
+    return files | {"model.safetensors.index.json": json.dumps(index)}
+
+
+def small_texts(count: int = 5000) -> dict[str, str]:
+    return {f"{n // 500}/{n}.txt": f"text {n:04} " * 100 for n in range(count)}
+
+
+def shards(folder: Path) -> Iterator[Row]:
+    with Hub() as hub:
+        hub.add("org/m", sharded_model())
+        costs = race(hub, folder, ["pull", "HTTP"], rounds=5)
+    yield beside("300 shards of 1 MiB", costs, "HTTP", 0.7)
+
+
+def small_files(folder: Path) -> Iterator[Row]:
+    with Hub() as hub:
+        hub.add("org/m", small_texts())
+        costs = race(hub, folder, ["pull", "HTTP"], rounds=1)
+    yield beside("5,000 files of 1 kB", costs, "HTTP", 0.6)
+    ours, theirs = costs["pull"].mib, costs["HTTP"].mib
+    yield Row("5,000 files of 1 kB: memory", f"{ours:.0f} / {theirs:.0f} MiB", ours / theirs, 1)
 
 
 def header_requests(folder: Path) -> Iterator[Row]:
@@ -138,7 +220,18 @@ def memory(folder: Path) -> Iterator[Row]:
 
 GROUPS = {
     group.__name__: group
-    for group in (loopback, throttled, shared_link, cached, header_requests, memory)
+    for group in (
+        loopback,
+        throttled,
+        shared_link,
+        new_header,
+        new_weights,
+        shards,
+        small_files,
+        cached,
+        header_requests,
+        memory,
+    )
 }
 
 if __name__ == "__main__":

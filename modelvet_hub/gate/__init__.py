@@ -35,7 +35,7 @@ from modelvet_hub.gate.inspect import Inspector
 from modelvet_hub.gate.provenance import trace
 from modelvet_hub.gate.publish import publish
 from modelvet_hub.gate.resolve import plan_lookup, resolve
-from modelvet_hub.gate.reuse import EarlierFiles, reuse
+from modelvet_hub.gate.reuse import EarlierFiles, reuse_data
 from modelvet_hub.gate.select import hint_for, may_be_left_out, select
 from modelvet_hub.gate.survey import (
     failure_of_survey,
@@ -96,7 +96,7 @@ def deliver(
                 known = verdict.evidence
                 new = stack.enter_context(staging(context, known, files, store, fresh, watcher))
                 if not fresh:
-                    reuse(context, EarlierFiles(store, known.listing), new)
+                    reuse_data(context, EarlierFiles(store, known.listing), new)
                 transfer(context, new)
                 confirm(context, new)
                 downloads += new

@@ -203,7 +203,9 @@ class Download:
         self._hasher = Hasher(self.entry)
         self.resumed = sum(end - start for start, end in written)
 
-    def _write(self, start: int, chunks: Iterable[bytes | memoryview], is_news: bool = True) -> None:
+    def _write(
+        self, start: int, chunks: Iterable[bytes | memoryview], is_news: bool = True
+    ) -> None:
         def written(count: int) -> None:
             self._written[start] = self._written.get(start, start) + count
             if is_news:

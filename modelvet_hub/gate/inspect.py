@@ -246,8 +246,7 @@ def inspection_cache(context: Context, folder: Path) -> InspectionCache:
 
 def _budget_for(known: Evidence, policy: Policy) -> Budget:
     """Size the budget by the listing. A policy that lets the refusal through lifts the budget."""
-    sizes = {e.etag or e.path: e.size for e in known.listing.entries.values()}
-    size = max(sum(sizes.values()), UNLISTED_REPO_BYTES if known.listing.partial else 0)
+    size = max(known.listing.total_bytes, UNLISTED_REPO_BYTES if known.listing.partial else 0)
     budget = Budget.for_repo(size)
     refusal = judge(
         policy, OverBudget(budget.steps).finding, known.judged_as, None, listing=known.listing

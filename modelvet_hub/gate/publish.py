@@ -36,7 +36,9 @@ def publish(
     by_path = {path: download for download in downloads for path in download.paths}
     report = replace(
         report,
-        files=[_as_downloaded(f, by_path[f.path]) if f.path in by_path else f for f in report.files],
+        files=[
+            _as_downloaded(f, by_path[f.path]) if f.path in by_path else f for f in report.files
+        ],
         hashed=all(examined.file.entry.etag for examined in verdict.deliverable()),
         path=str(delivered_to(store, report)),
     )

@@ -85,7 +85,7 @@ class EarlierFiles:
         )
 
 
-def reuse(context: Context, earlier: EarlierFiles, downloads: Sequence[Download]) -> None:
+def reuse_data(context: Context, earlier: EarlierFiles, downloads: Sequence[Download]) -> None:
     """Complete each download that an earlier file has the data for. The others stay as they are."""
 
     def attempt(download: Download) -> None:
@@ -158,7 +158,7 @@ def _build(download: Download, start: int, old: Path, shift: int) -> None:
             download.supply(header[: start * end // size])
         hashing.result()
 
-    # Whatever is wrong with the disk or the Hub, and not with the guess, the download will meet too.
+    # A fault of the disk or the Hub, and not of the guess, will be met again by the download.
     with suppress(OSError, CouldNotCheck, WrongBytes), ThreadPoolExecutor(1) as helper:
         download.staged.write(start, pieces(), resumable=False)
         download.confirm_reused(hasher.result(), size - start)

@@ -164,7 +164,9 @@ def _staged_file(
     store: Store, commit: str, examined: Examined, observer: Observer, fresh: bool
 ) -> StagedFile:
     entry = examined.file.entry
-    if not fresh and (store.folder(commit) / entry.path).exists():
+    file = store.folder(commit) / entry.path
+    # Another run may have published the right file just now, or a server may have evicted it.
+    if not fresh and file.exists() and not store.find(commit, entry) and file.exists():
         observer.notice(f"Replacing {quoted(entry.path)}, which differs from the Hub's.")
     return StagedFile(store.staging, str(entry.etag), entry.size)
 

@@ -37,10 +37,12 @@ from modelvet_hub.store.disk import (
 )
 from modelvet_hub.store.folders import list_folder, list_named, names_below
 from modelvet_hub.store.store import Delivery, Store, tag_as_cache
+from modelvet_hub.system.memo import Memo
 from modelvet_hub.system.typed_path import expanded
 
 PRIVATE = ".modelvet"  # inside a repo's folder, where `hf cache` ignores it and removes it
 _READ_ONLY = (errno.EACCES, errno.EPERM, errno.EROFS)
+_SWEPT: Memo[bool] = Memo()
 
 
 def cache_root(given: str | os.PathLike[str] | None = None) -> Path:
@@ -204,8 +206,11 @@ class CacheStore(Store):
 
     def _prepare_to_receive(self) -> None:
         make_folder(self._snapshots)  # `hf cache ls` complains of a repo without it
-        for other in self._root.glob(f"*/{PRIVATE}/{staging.FOLDER}"):
-            staging.sweep(other)
+        staging.sweep(self.staging)
+        if not _SWEPT.get(self._root):  # a server's cache may hold thousands of repos
+            _SWEPT.put(self._root, True)
+            for other in self._root.glob(f"*/{PRIVATE}/{staging.FOLDER}"):
+                staging.sweep(other)
 
     def _remove_if_unused(self) -> None:
         if {child.name for child in self._repo.iterdir()} == {PRIVATE, "snapshots"}:

@@ -34,6 +34,7 @@ class SavedListings:
 
     def __init__(self, folder: Path, source: str | None) -> None:
         self._folder, self._source = folder, source
+        self._covered: tuple[object, object] = (None, None)  # a listing, and the saved one with it
 
     def get(self, commit: str | None) -> SavedListing | None:
         file = self._folder / f"{commit}.json"
@@ -49,6 +50,14 @@ class SavedListings:
     def save(self, listing: Listing, skipped: Collection[str], as_snapshot: bool) -> SavedListing:
         """Add what one pull has learned about a commit, and return all that is known of it."""
         earlier = self.get(listing.commit)
+        is_known = self._covered[0] is listing and self._covered[1] is earlier
+        if (
+            earlier
+            and is_known  # a server saves the same listing for each of its files
+            and earlier.skipped.issuperset(skipped)
+            and earlier.as_snapshot >= as_snapshot
+        ):
+            return earlier
         before = earlier or SavedListing(Listing({}, partial=True), frozenset(), False)
         files = before.listing if listing.partial else listing
         merged = Listing(files.entries, listing.commit, partial=files.partial, absent=files.absent)
@@ -60,9 +69,11 @@ class SavedListings:
         saved = SavedListing(
             merged, before.skipped.union(skipped), before.as_snapshot or as_snapshot
         )
-        if saved != earlier:
-            with suppress(OSError):  # a read-only cache is only slower
-                write_atomically(self._folder / f"{listing.commit}.json", self._text(saved))
+        if earlier and saved == earlier:
+            self._covered = listing, earlier
+            return earlier
+        with suppress(OSError):  # a read-only cache is only slower
+            write_atomically(self._folder / f"{listing.commit}.json", self._text(saved))
         return saved
 
     def _text(self, saved: SavedListing) -> str:
@@ -84,7 +95,7 @@ class SavedListings:
         return json.dumps(document)
 
 
-@lru_cache(maxsize=4)
+@lru_cache(maxsize=16)
 def _load(file: Path, source: str | None, stamp: tuple[int, int, int]) -> SavedListing | None:
     """Parse a listing once for each `stamp`, since a loader asks for one file at a time."""
     document = json.loads(file.read_bytes())

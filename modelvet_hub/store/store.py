@@ -146,7 +146,7 @@ class Store(ABC):
         # The lists come first: after a kill, they are what shows that files are missing.
         earlier = self.saved.get(delivery.commit)
         saved = self.saved.save(delivery.listing, delivery.left_out, delivery.as_snapshot)
-        self._update_tree(delivery, saved, is_new=saved != earlier)
+        self._update_tree(delivery, saved, is_new=saved is not earlier)
         self._put_in_place(delivery, observer)
         staging.sweep(self.staging, (str(entry.etag) for entry, _ in delivery.files))
 

@@ -120,7 +120,7 @@ def test_each_stage_of_a_local_update_is_flushed_before_the_next(hub, here, watc
     assert not disk.at_risk_when(r"/staging-1/update\.[^/]*$")
 
 
-@pytest.mark.parametrize("place", [("--local-dir", "out")], ids=["folder"])
+@pytest.mark.parametrize("place", [(), ("--local-dir", "out")], ids=["cache", "folder"])
 def test_converted_files_are_flushed(hub, here, watch, place):
     hub.add("org/m", {"config.json": "{}", "pytorch_model.bin": saved(weights())})
     disk = watch()
