@@ -112,6 +112,7 @@ def test_a_directory_too_large_to_hold_is_read_in_pieces(monkeypatch):
     assert rules("a.zip", zip_of(rows)) == []
     assert rules("a.zip", zip_of([*rows, ("last", CODE_PICKLE)])) == CODE
     assert "too large" in message("model.bin", zip_of(rows))
+    assert rules("a.zip", zip_of([("a", CODE_PICKLE)]) + zip_of(rows)) == UNREADABLE
 
 
 def test_a_zip64_archive_is_read(monkeypatch):
@@ -251,6 +252,7 @@ CANNOT_BE_READ = {
     "encrypted": ("a.zip", patched(ZIP, ENTRY + 8, b"\1")),
     "contradicts itself": ("a.zip", patched(ZIP, ENTRY + 24, b"\0")),
     "too much memory": ("a.zst", b"\x28\xb5\x2f\xfd\0\xa0" + b"\x09\0\0a"),
+    "much memory": ("a", patched(COMPRESSORS["lzma"](CODE_PICKLE), 1, b"\0\0\0\x40")),
     "not a tar": ("a.nemo", b"words"),
     "is not a tar": ("a.nemo", gzip.compress(b"words")),
 }
@@ -284,7 +286,7 @@ FORGIVEN_BY_GZIP = {
     "a wrong checksum": lambda data: patched(data, len(data) - 8, b"\0\0"),
     "no trailer": lambda data: data[:-8],
     "every optional field": lambda data: (
-        patched(data[:10], 3, b"\xfe") + b"\1\0?name\0comment\0??" + data[10:]
+        patched(data[:10], 3, b"\xfe") + b"\1\0?" + b"name" * 3000 + b"\0comment\0??" + data[10:]
     ),
 }
 

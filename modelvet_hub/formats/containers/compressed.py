@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from modelvet_hub.formats.containers import COMPRESSION
-from modelvet_hub.formats.containers.decompression import Decompressed, TooMuchMemory
+from modelvet_hub.formats.containers.decompression import Decompressed
 from modelvet_hub.formats.containers.members import inspect_inside, unreadable
 from modelvet_hub.formats.inspection import Candidate, Inspection
 from modelvet_hub.formats.routing import NameHints
@@ -27,9 +27,6 @@ def inspect(file: Candidate) -> Inspection | None:
     except OutOfRequests:
         return Inspection("unknown", unread="its compressed content")
     except Unreadable as error:
-        # The old LZMA format has no magic, and raw data can read as a huge dictionary size.
-        if method == "lzma" and isinstance(error, TooMuchMemory) and not file.hints.kinds:
-            return None
         return Inspection(method, (unreadable(error),))
     findings = tuple(replace(finding, offset=None, excerpt=None) for finding in found.findings)
     # No loader takes a model.safetensors.gz as it is, so it must not count as the repo's weights.

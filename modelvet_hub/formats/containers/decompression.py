@@ -31,11 +31,6 @@ _PADDING = {
 }
 
 
-class TooMuchMemory(Unreadable):
-    def __init__(self) -> None:
-        super().__init__("needs too much memory to unpack")
-
-
 class _Damaged(Exception):
     pass
 
@@ -141,7 +136,7 @@ class _Decoder:
             piece = stream.decompress(data, most)
         except self._errors as error:
             if "memory" in str(error).lower():  # the libraries have no class or code for this
-                raise TooMuchMemory from None
+                raise Unreadable("needs too much memory to unpack") from None
             raise _Damaged from None
         left = stream.unused_data if stream.eof else getattr(stream, "unconsumed_tail", b"")
         self._at += len(data) - len(left)
