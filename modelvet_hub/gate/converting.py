@@ -34,9 +34,8 @@ from modelvet_hub.store.conversions import ConvertingStore
 from modelvet_hub.store.disk import read_range, start_flushing
 from modelvet_hub.store.staging import own_folder
 from modelvet_hub.store.store import Store
-from modelvet_hub.system.workers import check_cancelled, for_each
+from modelvet_hub.system.workers import check_cancelled
 
-_FILES_AT_ONCE = 2
 _WRITEBACK_BYTES = 8 << 20
 
 
@@ -61,11 +60,10 @@ def converting(
     profile = STRICT if context.policy.profile == "strict" else DEFAULT
     folder, place_of = own_folder(store.staging, "converting"), store.conversions.place_of
 
-    def convert(numbered: tuple[int, str]) -> None:
+    def convert(path: str, staged: Path) -> None:
         from modelvet_hub.convert.values import Unconvertible
 
-        number, path = numbered
-        examined, staged = files[path], folder / str(number)
+        examined = files[path]
         try:
             done = _stage(examined, confirmed.get(path), planned[path].path, staged, profile)
         except Unconvertible as reason:
@@ -82,7 +80,8 @@ def converting(
             context.observer.hint(f"Converting {counted(count, 'file')} to safetensors.")
         try:
             folder.mkdir()
-            for_each(convert, list(enumerate(todo)), _FILES_AT_ONCE)
+            for number, path in enumerate(todo):  # one at a time, which bounds the memory
+                convert(path, folder / str(number))
             verdict = decide(replace(verdict.evidence, files=files), context.policy)
             if verdict.report.outcome is not Outcome.ACCEPTED:
                 _discard(confirmed, planned)

@@ -17,7 +17,7 @@ from modelvet_hub.convert import writer
 from testkit import checkpoints
 from testkit.hub import Blob
 from testkit.machine import blocked_by, findings, outcomes, words
-from testkit.tensors import Data, same_tensors, saved, sharded, view, weights
+from testkit.tensors import Data, Rebuilt, same_tensors, saved, sharded, view, weights
 
 TENSORS = weights(rows=50_000)  # large enough to be kept in staging for a later run
 PICKLE = saved(TENSORS)
@@ -95,10 +95,11 @@ def test_a_refusal_offers_conversion_first_and_only_where_it_would_work(hub, mac
     ("data", "reason"),
     [
         (WITH_EPOCH, "values that are not tensors ('epoch')"),
+        (saved({"w": Rebuilt("_rebuild_sparse_tensor", ())}), "holds sparse tensors"),
         (CODE, "does more than rebuild tensors"),
         (saved({"w": view(Data(np.zeros(1)), 0, [1 << 40], [0])}), "would grow"),
     ],
-    ids=["epoch", "code", "growth"],
+    ids=["epoch", "sparse", "code", "growth"],
 )
 def test_every_command_says_why_a_file_cannot_be_converted(command, data, reason, hub, machine):
     hub.add("org/m", {"pytorch_model.bin": data})
