@@ -84,7 +84,7 @@ def deliver(
     if verdict.report.outcome is not Outcome.ACCEPTED:
         return verdict
     context = context.with_policy(verdict.policy)
-    if any(file.converted for file in verdict.report.files):
+    if converted := {file.path for file in verdict.report.files if file.converted}:
         watcher = None  # a pickle's bytes go no further than staging
     downloads: list[Download] = []
     staged: set[str] = set()
@@ -95,6 +95,8 @@ def deliver(
                 staged.update(each.file.entry.path for each in files)
                 known = verdict.evidence
                 new = stack.enter_context(staging(context, known, files, store, fresh, watcher))
+                for download in new:
+                    download.staged.will_be_kept = not converted.issuperset(download.paths)
                 if not fresh:
                     reuse_data(context, EarlierFiles(store, known.listing), new)
                 transfer(context, new)

@@ -6,7 +6,6 @@ are deleted with the rest of staging.
 
 from __future__ import annotations
 
-import errno
 import hashlib
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
@@ -24,12 +23,13 @@ from modelvet_hub.gate.decide import Verdict, decide
 from modelvet_hub.gate.download import Download
 from modelvet_hub.gate.evidence import Examined
 from modelvet_hub.gate.reader import Reader
+from modelvet_hub.gate.transfer import require_free_space
 from modelvet_hub.model.conversion import Conversion
 from modelvet_hub.model.errors import CouldNotCheck
 from modelvet_hub.model.findings import Finding
 from modelvet_hub.model.listing import Entry
 from modelvet_hub.model.reports import Outcome, RepoReport
-from modelvet_hub.model.wording import counted, human_size
+from modelvet_hub.model.wording import counted
 from modelvet_hub.store.conversions import ConvertingStore
 from modelvet_hub.store.disk import read_range, start_flushing
 from modelvet_hub.store.staging import own_folder
@@ -75,7 +75,8 @@ def converting(
             files[path] = replace(examined, file=file, sha256=done.source_sha256)
 
     with store.receiving():
-        _require_space(store, sum(planned[path].size or 0 for path in todo))
+        needed = sum(planned[path].size or 0 for path in todo)
+        require_free_space(store, verdict.evidence.listing.commit, needed, "the conversion")
         if count := sum(not files[path].file.conversion for path in todo):
             context.observer.hint(f"Converting {counted(count, 'file')} to safetensors.")
         try:
@@ -152,13 +153,3 @@ def _write(pieces: Iterable[bytes | bytearray], name: str, target: Path) -> Entr
             earlier.result()
         hashing.result()
         return Entry(name, file.tell(), digest.hexdigest(), lfs=True)
-
-
-def _require_space(store: Store, needed: int) -> None:
-    usage = shutil.disk_usage(store.staging)
-    if usage.total and needed > usage.free:  # some network filesystems report only zeros
-        raise OSError(
-            errno.ENOSPC,
-            f"There is not enough disk space: the conversion needs {human_size(needed)} beside the "
-            f"download, and {human_size(usage.free)} is free at {store.staging}.",
-        )

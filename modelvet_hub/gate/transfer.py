@@ -175,10 +175,15 @@ def _require_space(store: Store, commit: str, missing: Sequence[Examined]) -> No
     entries = [sharers[0].file.entry for sharers in _by_destination(store, commit, missing)]
     leftovers = Leftovers(store.staging)
     needed = sum(e.size - leftovers.resumable_bytes(str(e.etag), e.size) for e in entries)
+    require_free_space(store, commit, needed, "the download")
+
+
+def require_free_space(store: Store, commit: str, needed: int, what: str) -> None:
+    """Raise OSError unless staging has room for `needed` more bytes."""
     usage = shutil.disk_usage(store.staging)
     if usage.total and needed > usage.free:  # some network filesystems report only zeros
         raise OSError(
             errno.ENOSPC,
-            f"There is not enough disk space: the download needs {human_size(needed)}, and "
+            f"There is not enough disk space: {what} needs {human_size(needed)}, and "
             f"{human_size(usage.free)} is free at {store.folder(commit)}.",
         )

@@ -61,6 +61,7 @@ class StagedFile:
         self._folder = own_folder(root, etag)
         self.path = self._folder / "data"
         self._journal = self._folder / "written"
+        self.will_be_kept = True  # if not, nothing is gained by hurrying it to the disk
 
     def open(self, leftovers: Leftovers | None) -> list[Range]:
         """Create the file, resuming from `leftovers`, and return the ranges that it has."""
@@ -105,10 +106,10 @@ class StagedFile:
                     end += len(chunk)
                     if progress:
                         progress(len(chunk))
-                    if end - flushing >= _WRITEBACK_BYTES:
+                    if self.will_be_kept and end - flushing >= _WRITEBACK_BYTES:
                         start_flushing(file.fileno(), flushing, end)
                         flushing = end
-                if end > flushing:
+                if self.will_be_kept and end > flushing:
                     start_flushing(file.fileno(), flushing, end)
         finally:
             if resumable and end > start and self._size > RESUMABLE_BYTES:
