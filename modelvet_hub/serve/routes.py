@@ -10,6 +10,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import lru_cache
 from urllib.parse import unquote
 
 from modelvet_hub.model.address import DEFAULT_REVISION, REPO_TYPES, Address
@@ -133,6 +134,7 @@ _RELAYED = (
 _GATED_PATTERNS = [(kind, re.compile(pattern)) for kind, pattern in _GATED]
 
 
+@lru_cache(maxsize=1024)  # a team asks for the same files again and again
 def parse_route(method: str, raw_path: str) -> Route | RelayRoute | None:
     """Read a path that is still percent-encoded. Return None if it is none of the routes.
 
