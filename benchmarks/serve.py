@@ -1,7 +1,8 @@
 """`serve` beside the loopback Hub, `pull` and olah: `python -m benchmarks.serve OLAH_CLI`.
 
 OLAH_CLI is the `olah-cli` program of a venv with olah. Needs Linux, and about 4 GiB of temporary
-disk space. Name rows after it to run only those: warm, cold, cpu, crowd.
+disk space. Name rows after it to run only those: warm, cold, cpu, crowd, many_cold, many_warm,
+many_repos, many_strangers. Only `cpu` runs OLAH_CLI.
 """
 
 import asyncio
@@ -14,8 +15,9 @@ import sys
 import tempfile
 import time
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import aiohttp
@@ -30,6 +32,7 @@ GIB = 1 << 30
 NAME = "model.safetensors"
 PATH = f"/org/m/resolve/main/{NAME}"
 CLIENTS = 200
+SMALL_FILES, CACHED_REPOS, STRANGERS = 5000, 10_000, 100_000
 
 
 def fetch(endpoint: str, size: int) -> float:
@@ -165,13 +168,127 @@ def crowd(_: Hub, folder: Path, __: int) -> Iterator[Row]:
         yield Row("The server's peak memory", "", peak_mib(server.process.pid), 256, " MiB")
 
 
-def rows(folder: Path, names: list[str]) -> Iterator[Row]:
-    file = weights(folder, GIB)[NAME]
+def small_files(count: int) -> dict[str, bytes]:
+    return {f"data/{n}.txt": (b"%7d\n" % n) * 256 for n in range(count)}
+
+
+async def ask_all(endpoint: str, requests: Iterable[tuple[str, str]], status: set[int]) -> None:
+    """Send a GET for each path and token, from eight clients."""
+    pending = iter(requests)
+
+    async def client(session: aiohttp.ClientSession) -> None:
+        for path, token in pending:
+            headers = {"Authorization": f"Bearer {token}"} if token else {}
+            async with session.get(endpoint + path, headers=headers) as reply:
+                await reply.read()
+                if reply.status not in status:
+                    raise RuntimeError(f"{endpoint}{path} gave {reply.status}.")
+
+    async with aiohttp.ClientSession() as session:
+        await asyncio.gather(*(client(session) for _ in range(8)))
+
+
+def fetch_small_files(endpoint: str, count: int, rounds: int) -> float:
+    requests = [(f"/org/small/resolve/main/{path}", "") for path in small_files(count)] * rounds
+    started = time.perf_counter()
+    asyncio.run(ask_all(endpoint, requests, {200}))
+    return time.perf_counter() - started
+
+
+def many_cold(folder: Path) -> Iterator[Row]:
+    def download(endpoint: str) -> float:
+        machine = Machine(folder / "many" / "client", endpoint)
+        return cost(machine, ("hf", "download", "org/small", "--quiet")).seconds
+
+    def served() -> float:
+        with Served(folder / "many", hub.endpoint, child=True) as server:
+            seconds = download(server.endpoint)
+            spent.append(cpu_seconds(server.process.pid))
+        shutil.rmtree(folder / "many")
+        return seconds
+
+    def direct() -> float:
+        seconds = download(hub.endpoint)
+        shutil.rmtree(folder / "many")
+        return seconds
+
+    spent: list[float] = []
     with Hub() as hub:
-        hub.add("org/m", {NAME: file})
-        for measure in (warm, cold, cpu, crowd):
-            if measure.__name__ in names or not names:
+        hub.add("org/small", small_files(SMALL_FILES))
+        yield ratio(f"hf download of {SMALL_FILES:,} small files, cold", served, direct, 3, 1.3)
+    yield Row("The server's CPU time for each", "", 1000 * min(spent) / SMALL_FILES, None, " ms")
+
+
+def many_warm(folder: Path) -> Iterator[Row]:
+    """A rate of 0.8 times the Hub's is 1.25 times its time."""
+
+    def in_child(endpoint: str) -> float:
+        code = f"from benchmarks.serve import *; print(fetch_small_files({endpoint!r}, 500, 10))"
+        return float(subprocess.check_output([sys.executable, "-c", code]))
+
+    with Hub() as hub, Served(folder / "rate", hub.endpoint, child=True) as server:
+        hub.add("org/small", small_files(500))
+        hub.redirects = False
+        fetch_small_files(server.endpoint, 500, 1)
+        ours, theirs = partial(in_child, server.endpoint), partial(in_child, hub.endpoint)
+        yield ratio("5,000 warm 2 kB files, 8 clients", ours, theirs, 5, 1.25)
+
+
+def many_repos(folder: Path) -> Iterator[Row]:
+    def cold_files(server: Served) -> float:
+        started = time.perf_counter()
+        for _ in range(20):
+            hub.add(repo := f"org/new-{len(hub.repos)}", {"a.txt": "a"})
+            if server.file("a.txt", repo).body != b"a":
+                raise RuntimeError(f"{repo} was not served.")
+        return time.perf_counter() - started
+
+    with Hub() as hub:
+        with Served(folder / "full", hub.endpoint, child=True) as first:
+            cold_files(first)
+        sample = next(first.cache.glob("models--*"))
+        for number in range(CACHED_REPOS):
+            shutil.copytree(sample, first.cache / f"models--org--{number}", symlinks=True)
+        for options in ((), ("--max-cache", "1TB")):
+            with (
+                Served(folder / "full", hub.endpoint, *options, child=True) as full,
+                Served(folder / "empty", hub.endpoint, *options, child=True) as empty,
+            ):
+                work = f"20 cold files, {CACHED_REPOS:,} repos cached {' '.join(options[:1])}"
+                yield ratio(work, partial(cold_files, full), partial(cold_files, empty), 25, 1.2)
+    shutil.rmtree(folder / "full")
+
+
+def many_strangers(folder: Path) -> Iterator[Row]:
+    """Every request has a new token, repo and file name. Half of the repos exist."""
+
+    def requests(numbers: range) -> Iterator[tuple[str, str]]:
+        for number in numbers:
+            if number % 2:
+                hub.add(f"org/{number}", {"config.json": "{}"})
+            hub.log.clear()
+            yield f"/org/{number}/resolve/main/{number}.txt", f"hf_{number}"
+
+    with Hub() as hub, Served(folder / "strangers", hub.endpoint, child=True) as server:
+        peaks = []
+        for half in (range(STRANGERS // 2), range(STRANGERS // 2, STRANGERS)):
+            asyncio.run(ask_all(server.endpoint, requests(half), {404}))
+            peaks.append(peak_mib(server.process.pid))
+    shutil.rmtree(folder / "strangers")
+    yield Row(f"Peak memory after {STRANGERS:,} strangers", "", peaks[1], 128, " MiB")
+    yield Row("Beside that after half of them", f"{peaks[0]:.0f} MiB", peaks[1] / peaks[0], 1.1)
+
+
+def rows(folder: Path, names: list[str]) -> Iterator[Row]:
+    if large := [row for row in (warm, cold, cpu, crowd) if row.__name__ in names or not names]:
+        file = weights(folder, GIB)[NAME]
+        with Hub() as hub:
+            hub.add("org/m", {NAME: file})
+            for measure in large:
                 yield from measure(hub, folder, file.stat().st_size)
+    for measure in (many_cold, many_warm, many_repos, many_strangers):
+        if measure.__name__ in names or not names:
+            yield from measure(folder)
 
 
 if __name__ == "__main__":
