@@ -36,11 +36,11 @@ class CacheLimit:
         max_bytes: int,
         keep_seconds: float,
         telemetry: Telemetry,
-        upstream: HubSettings | None = None,
+        upstream: HubSettings,
     ) -> None:
         self._root, self._max_bytes, self._keep_seconds = root, max_bytes, keep_seconds
         self._telemetry = telemetry
-        self._upstream = upstream and Client(upstream, Observer(), None).public_endpoint
+        self._upstream = Client(upstream, Observer(), None).public_endpoint
         self._evicting = threading.Lock()
         self._adding = threading.Lock()
         self._contents = CacheContents(root)
@@ -62,10 +62,6 @@ class CacheLimit:
                 self._on_its_way -= size
                 self._arrived += size
 
-    def make_room(self, size: int) -> None:
-        with self.room_for(size):
-            pass
-
     async def watch(self) -> None:
         """Evict what was in use at the last try, once it no longer is. Runs until cancelled."""
         while True:
@@ -79,8 +75,7 @@ class CacheLimit:
         if self._evict(with_downloads=False):
             with self._evicting:
                 self._contents.remove_empty_repos()
-            if self._upstream:
-                records.sweep(self._root, self._upstream)
+            records.sweep(self._root, self._upstream)
 
     def _size(self) -> int:
         return self._contents.size + self._arrived
@@ -104,9 +99,8 @@ class CacheLimit:
         goal = int(self._max_bytes * (1 - _SLACK)) - incoming - self._arrived
         evicted = self._contents.shrink(goal, self._keep_seconds)
         self._telemetry.evicted.inc(evicted.bytes_freed)
-        if self._upstream:
-            for repo in evicted.emptied_repos:
-                records.remove(self._root, self._upstream, repo)
+        for repo in evicted.emptied_repos:
+            records.remove(self._root, self._upstream, repo)
         return self._size() + incoming <= self._max_bytes
 
     def _count(self) -> None:

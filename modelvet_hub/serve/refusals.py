@@ -173,6 +173,8 @@ def _reasons(report: RepoReport, severity: Severity) -> str:
         for file, finding in report.all_findings()
         if finding.severity is severity and (finding.blocks or finding.rule != _PARTLY_READ)
     ]
+    if not reasons:
+        return ""
     more = len(reasons) - _MAX_FINDINGS_SHOWN
     shown = _header_text(" ".join(reasons[:_MAX_FINDINGS_SHOWN]), _MAX_REASONS)
     return shown + (f" And {more:,} more." if more > 0 else "")

@@ -51,12 +51,13 @@ class _CachedFile(NamedTuple):
 
 def open_in_use(path: Path) -> BinaryIO:
     """Open a file for reading, mark it as used now, and spare it from eviction until closed."""
-    file = path.open("rb")
+    file = path.open("rb", buffering=0)
     if sys.platform != "win32":  # Windows itself refuses to remove an open file
         with suppress(OSError):
             fcntl.flock(file, fcntl.LOCK_SH)
     with suppress(OSError):  # the modification time stays, since the file's receipt rests on it
-        os.utime(path, ns=(time.time_ns(), path.stat().st_mtime_ns))
+        target = file.fileno() if os.utime in os.supports_fd else path
+        os.utime(target, ns=(time.time_ns(), os.fstat(file.fileno()).st_mtime_ns))
     return file
 
 
