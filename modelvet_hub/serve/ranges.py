@@ -110,9 +110,7 @@ class UnconfirmedRanges:
 
         Raises Refused or CouldNotCheck.
         """
-        if not part.is_range or entry.size <= SMALL_FILE_BYTES:
-            return None
-        if visit.gate.locked or visit.gate.converts:
+        if not part.is_range or entry.size <= SMALL_FILE_BYTES or visit.gate.converts:
             return None
         may_be_data = _reads_data(request, visit, entry, part)
         may_be_header = part.end < min(entry.size, MAX_INSPECTED_BYTES)

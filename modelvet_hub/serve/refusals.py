@@ -146,9 +146,10 @@ def warning_header(message: str) -> tuple[str, str]:
 
 
 def _way_forward(findings: list[Finding]) -> str:
-    if not all(map(can_be_allowed, findings)):
-        return next_step(next(finding for finding in findings if not can_be_allowed(finding)))
-    return "It can be approved after a review: send them this message."
+    """Say what to do next, with no full stop, since huggingface_hub adds one."""
+    if final := next((finding for finding in findings if not can_be_allowed(finding)), None):
+        return next_step(final).removesuffix(".")
+    return "It can be approved after a review: send them this message"
 
 
 def _refusal_body(message: str, report: RepoReport) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import random
+import tarfile
 
 import huggingface_hub as hf
 import pytest
@@ -73,6 +74,20 @@ def test_where_a_digest_matters_every_range_is_confirmed(hub, serve, here, tmp_p
         server = serve("--policy", policy)
     assert server.file(DATA, REPO, part=MIDDLE).body == TABLE[MIB : MIB + 100]
     assert server.blobs()
+
+
+def test_a_waived_file_and_an_archive_that_is_read_whole_are_confirmed(hub, serve):
+    with tarfile.open(fileobj=(archive := io.BytesIO()), mode="w") as tar:
+        for number in range(60):
+            (member := tarfile.TarInfo(f"{number}.txt")).size = 300_000
+            tar.addfile(member, io.BytesIO(b"a" * member.size))
+    files = {"shard.tar": archive.getvalue(), "waived.pkl": models.CODE_PICKLE + TABLE}
+    hub.add(REPO, files)
+    server = serve("--allow", "pickle.code")
+    for name, part in (("shard.tar", MIDDLE), ("waived.pkl", "0-9")):
+        answer = server.file(name, REPO, part=part)
+        assert answer.status == 206 and "partly-read" not in answer.headers.get("X-HF-Warning", "")
+        assert eventually(lambda name=name: server.log(path=name))[0]["cache"] == "miss"
 
 
 def test_no_range_of_a_banned_or_refused_data_file_is_sent(hub, serve, tmp_path):

@@ -75,6 +75,15 @@ def test_a_ban_stops_the_cached_copy_from_loading(hub, under, load, subject, nam
             load(under(ban(subject.replace("COMMIT", commit))), name)
 
 
+def test_our_own_client_takes_a_recall_for_a_refusal(hub, under, here):
+    hub.add("org/m", FILES)
+    env = {"HF_ENDPOINT": under(ban(of_digest(WEIGHTS))).endpoint}
+    for names in ([], [NAME]):
+        done = here.cli("pull", "org/m", *names, env=env)
+        assert done.returncode == 1 and "Reported" in done.stdout + done.stderr
+    assert here.cli("pull", "org/m", "config.json", env=env).returncode == 0
+
+
 def test_other_bans_stop_nothing(hub, under, load):
     hub.add("org/m", FILES)
     bans = ('repo = "org/other"', f'repo = "org/m@{"a" * 40}"', of_digest(b"other"))
@@ -125,7 +134,7 @@ def test_a_refusal_says_whose_it_is_first_and_what_to_do_last(hub, under):
     server = under("")
     answer = server.file(PICKLE)
     assert "team's gate" in answer.error[:40] and "#ml-platform" in answer.error[:100]
-    assert answer.error.endswith("send them this message.")
+    assert answer.error.endswith("send them this message")
     (finding,) = answer.json()["findings"]
     assert (finding["rule"], finding["path"]) == ("pickle.code", PICKLE)
     assert finding["message"] in answer.error
