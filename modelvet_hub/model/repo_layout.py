@@ -1,7 +1,7 @@
 """How a repo is laid out: which files are copies of others, and which the model needs.
 
 The answers come from names and sizes, and from what the repo's own configs and indexes name. They
-are only ever used to leave a file out, never to let one in. docs/layouts.md has the common cases.
+are only ever used to leave a file out, never to let one in. docs/pull.md has the common cases.
 """
 
 from __future__ import annotations

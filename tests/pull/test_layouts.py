@@ -1,4 +1,4 @@
-"""The table in docs/layouts.md: what a default pull does with each common kind of repo."""
+"""The table in docs/pull.md: what a default pull does with each common kind of repo."""
 
 import json
 from pathlib import Path
