@@ -204,6 +204,9 @@ INPUTS: dict[str, Callable[[], Files]] = {
     ),
     "gguf: 64 MB of empty tokens": lambda: {"m.gguf": gguf_of_empty_strings(4 * MB)},
 }
+# Any client needs two requests for each of these files, whatever it holds. So the time that as many
+# plain files add to a tiny repo is taken off, which leaves what the checks cost.
+FETCH_BOUND = {"index: 1,000 different ones for one shard"}
 
 
 def run(hub: Hub, folder: Path, files: Files, command: str) -> tuple[float, float, str]:
@@ -232,7 +235,11 @@ def rows(folder: Path, words: list[str]) -> Iterator[Row]:
         for name, build in INPUTS.items():
             if all(word in name for word in words):
                 command = "pull" if name.startswith("container") else "audit"
-                seconds, mib, ending = run(hub, folder, build(), command)
+                files = build()
+                seconds, mib, ending = run(hub, folder, files, command)
+                if name in FETCH_BOUND:
+                    plain = {f"{n}.txt": b"%d" % n for n in range(len(files))}
+                    seconds -= run(hub, folder, tiny | plain, command)[0] - base[command]
                 yield Row(name, ending, seconds / base[command], MAX_RATIO)
                 yield Row("  peak memory", "", mib, MAX_MIB, " MiB")
 
