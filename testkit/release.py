@@ -118,7 +118,7 @@ def public_surface() -> dict[str, dict]:
     from typer.main import get_command
 
     from modelvet_core import Code
-    from modelvet_hub.cli.app import app
+    from modelvet_hub.cli.app import make_app
     from modelvet_hub.rules import CATALOGUE
 
     members, calls = {}, {}
@@ -133,7 +133,7 @@ def public_surface() -> dict[str, dict]:
                         calls[f"{name}.{method}"] = _parameters(function)
             elif inspect.isfunction(value):
                 calls[name] = _parameters(value)
-    root = get_command(app)
+    root = get_command(make_app())
     return {
         "members": members,
         "calls": calls,

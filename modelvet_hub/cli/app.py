@@ -4,6 +4,7 @@ import gc
 import io
 import sys
 import traceback
+from collections.abc import Iterable
 from contextlib import suppress
 from importlib import import_module
 from typing import Annotated
@@ -47,21 +48,25 @@ def _epilog(examples: str) -> str:
     return f"\b\nExamples:\n{lines}"
 
 
-app = Typer(
-    help="Check model files before they are downloaded from the Hugging Face Hub.",
-    epilog=f"{_epilog(EXAMPLES)}\n\n{_EXIT_CODES}",
-    no_args_is_help=True,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,  # they can print locals, and so the token
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-for _name in _COMMANDS:
-    _module = import_module(f"{__package__}.{_name}")
-    app.command(
-        _name.rstrip("_"),
-        epilog=_epilog(_module.EXAMPLES),
-        context_settings=getattr(_module, "CONTEXT_SETTINGS", None),
-    )(getattr(_module, _name))
+def make_app(commands: Iterable[str] = _COMMANDS) -> Typer:
+    """Build the command line, with all of its subcommands or only with some."""
+    app = Typer(
+        help="Check model files before they are downloaded from the Hugging Face Hub.",
+        epilog=f"{_epilog(EXAMPLES)}\n\n{_EXIT_CODES}",
+        no_args_is_help=True,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,  # they can print locals, and so the token
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback()(_options)
+    for name in commands:
+        module = import_module(f"{__package__}.{name}")
+        app.command(
+            name.rstrip("_"),
+            epilog=_epilog(module.EXAMPLES),
+            context_settings=getattr(module, "CONTEXT_SETTINGS", None),
+        )(getattr(module, name))
+    return app
 
 
 def _show_version(asked: bool) -> None:
@@ -70,7 +75,6 @@ def _show_version(asked: bool) -> None:
         raise Exit
 
 
-@app.callback()
 def _options(
     version: Annotated[
         bool, Option("--version", is_eager=True, callback=_show_version, help="Show the version.")
@@ -99,8 +103,10 @@ def main() -> None:
 
 def run_command(arguments: list[str]) -> int:
     """Run one command in this process, and return its exit code."""
+    # Building every subcommand would add a twentieth to a cached pull.
+    named = [name for name in _COMMANDS if [name.rstrip("_")] == arguments[:1]]
     try:
-        app(arguments, prog_name="modelvet-hub")
+        make_app(named or _COMMANDS)(arguments, prog_name="modelvet-hub")
     except SystemExit as ending:
         # typer and rich exit with 1 when a pipe closes, and here 1 means "rejected".
         if isinstance(ending.__context__, BrokenPipeError) and ending.code == 1:

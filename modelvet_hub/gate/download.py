@@ -8,7 +8,6 @@ so what they confirm is what will be published.
 from __future__ import annotations
 
 import threading
-from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -18,7 +17,7 @@ from typing import Protocol
 from modelvet_hub.gate.evidence import Examined
 from modelvet_hub.gate.reader import Span
 from modelvet_hub.hub.remote_file import RangesIgnored
-from modelvet_hub.model.digests import Digests, Hasher, confirmed_sha256
+from modelvet_hub.model.digests import Digests, Hasher, confirmed_sha256, digests_of
 from modelvet_hub.model.errors import CouldNotCheck, WrongBytes
 from modelvet_hub.model.observer import Observer
 from modelvet_hub.store.disk import read_range
@@ -58,15 +57,14 @@ def require_inspected(examined: Examined, file: Path) -> None:
 class Download:
     """One blob on its way into staging. `sharers` are the files that have these bytes."""
 
-    _gaps: deque[Range]  # what has not been handed out as a part yet
+    _gaps: list[Range]  # what has not been handed out as a part yet
     _written: dict[int, int]  # the start and the present end of each range that has bytes
     _last_range: int  # the start of the range in which the prefix ends
     _prefix: int
-    _spans: deque[Span]  # those not yet found in the prefix, by their start
+    _spans: list[Span]  # those not yet found in the prefix, with the earliest at the end
     _differs: bool  # one of them is not there
     _agreed: int  # the prefix, up to the first of those spans and without the file's last byte
     _hashed: int
-    _hasher: Hasher
 
     def __init__(
         self,
@@ -79,8 +77,6 @@ class Download:
         self.paths = [examined.file.entry.path for examined in sharers]
         self.file = sharers[0].file
         self.entry = self.file.entry
-        # Files with the same content are fetched once, so only the first counts its bytes.
-        self.sizes = dict.fromkeys(self.paths, 0) | {self.entry.path: self.entry.size}
         self.staged = staged
         self.resumed = 0  # the bytes that an earlier run left
         self.reused = 0  # the bytes that came from an earlier revision
@@ -112,6 +108,11 @@ class Download:
         self.staged.discard()
 
     @property
+    def sizes(self) -> dict[str, int]:
+        """Files with the same content are fetched once, so only the first counts its bytes."""
+        return dict.fromkeys(self.paths, 0) | {self.entry.path: self.entry.size}
+
+    @property
     def bytes_to_fetch(self) -> int:
         return sum(end - start for start, end in self._gaps)
 
@@ -131,18 +132,25 @@ class Download:
 
     def next_part(self, most: int) -> Range:
         """Hand out the first range that is still to be fetched, of at most `most` bytes."""
-        start, end = self._gaps.popleft()
+        start, end = self._gaps.pop(0)
         if end - start > most:
-            self._gaps.appendleft((start + most, end))
+            self._gaps.insert(0, (start + most, end))
         return start, min(end, start + most)
+
+    def write_kept(self, content: bytes) -> None:
+        """Write and confirm a small file, all of which was fetched for the checks."""
+        self._gaps.clear()
+        while self._spans:
+            if not self._spans.pop().is_in(lambda a, b: (piece for piece in [content[a:b]])):
+                raise WrongBytes(_TWO_ANSWERS)
+        self.staged.write(0, [content], partial(self._observer.received, self.entry.path))
+        self._accept(digests_of(self.entry, [content]))
 
     def fetch(self, start: int, end: int) -> None:
         """Write one part. The caller holds a download slot."""
-        file, content = self.file, self.sharers[0].content
-        if content is not None:
-            chunks: Iterable[bytes] = [content[start:end]]
-        elif file.copy:
-            chunks = read_range(file.copy, start, end)
+        file = self.file
+        if file.copy:
+            chunks: Iterable[bytes] = read_range(file.copy, start, end)
         else:
             assert file.remote
             chunks = file.remote.download(start, end)
@@ -191,16 +199,22 @@ class Download:
         self.digests, self._hashed = digests, self.entry.size
         self._announce()
 
+    @property
+    def _hasher(self) -> Hasher:
+        """It is made on first use, since thousands of small files need none."""
+        self._hasher_in_use = self._hasher_in_use or Hasher(self.entry)
+        return self._hasher_in_use
+
     def _begin(self, written: list[Range]) -> None:
         size = self.entry.size
         edges = [0, *(edge for each in written for edge in each), size]
-        self._gaps = deque((a, b) for a, b in zip(edges[::2], edges[1::2], strict=True) if a < b)
+        self._gaps = [(a, b) for a, b in zip(edges[::2], edges[1::2], strict=True) if a < b]
         self._written = dict(written)
         self._last_range = self._prefix = self._agreed = self._hashed = 0
         spans = [span for each in self.sharers for span in each.spans if span.start < span.end]
-        self._spans = deque(sorted(spans, key=lambda span: span.start))
+        self._spans = sorted(spans, key=lambda span: -span.start)
         self._differs = self._ranges_ignored = False
-        self._hasher = Hasher(self.entry)
+        self._hasher_in_use: Hasher | None = None
         self.resumed = sum(end - start for start, end in written)
 
     def _write(
@@ -225,10 +239,10 @@ class Download:
             self._prefix = self._written.get(self._last_range, self._prefix)
             while self._prefix != self._last_range and self._prefix in self._written:
                 self._last_range, self._prefix = self._prefix, self._written[self._prefix]
-            while self._spans and self._spans[0].end <= self._prefix and not self._differs:
-                self._differs = not _holds(self.staged.path, self._spans.popleft())
+            while self._spans and self._spans[-1].end <= self._prefix and not self._differs:
+                self._differs = not _holds(self.staged.path, self._spans.pop())
             if not self._differs:
-                held_back = self._spans[0].start if self._spans else self.entry.size - 1
+                held_back = self._spans[-1].start if self._spans else self.entry.size - 1
                 self._agreed = min(self._prefix, held_back)
 
     def _announce(self) -> None:

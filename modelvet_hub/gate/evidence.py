@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
@@ -31,7 +31,7 @@ class Examined:
     inspection: Inspection | None = None
     sha256: str | None = None
     spans: Sequence[Span] = ()  # the bytes that the checks were shown
-    content: bytes | None = None  # all of a small file, if it was kept
+    content: Callable[[], bytes] | None = None  # gives all of a small file, if it was kept
     bytes_read: int = 0
     failure: Exception | None = None
     to_cache: tuple[NameHints, Inspected] | None = None  # to be recorded once it is published

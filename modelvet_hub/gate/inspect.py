@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import threading
 from collections.abc import Hashable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -31,6 +30,7 @@ from modelvet_hub.store.inspections import (
     assets_folder,
     checker_version,
 )
+from modelvet_hub.store.spool import Spool
 from modelvet_hub.store.store import Store
 from modelvet_hub.system.memo import Memo
 from modelvet_hub.system.workers import check_cancelled, for_each
@@ -38,7 +38,6 @@ from modelvet_hub.system.workers import check_cancelled, for_each
 # A few files may fail on their own. After that it is the Hub, and asking on only wastes time.
 MAX_REMOTE_FAILURES = 8
 _FILES_AT_ONCE = 8  # of one repo in an audit, where the client's connections bound the total
-_KEPT_SMALL_FILES = 128  # held in memory for the download, so that they are fetched only once
 # The size taken for a repo that was not listed whole, so that a large model's index has room.
 UNLISTED_REPO_BYTES = 500_000_000
 _STEPS_PER_REFERENCE = 8  # each name of an index has its own paths for the plan to look up
@@ -73,7 +72,7 @@ class Inspector:
         most = context.client.connections
         self._workers = most if store else min(most, _FILES_AT_ONCE)
         self._remote_failures: list[Exception] = []
-        self._room_in_memory = threading.Semaphore(_KEPT_SMALL_FILES if store else 0)
+        self._spool = Spool() if store else None
 
     @property
     def checks(self) -> str:
@@ -181,8 +180,6 @@ class Inspector:
             if not entry.local and not isinstance(error, WrongBytes | RefusedByServer):
                 self._remote_failures.append(error)
             return Examined(file, sha256=file.sha256, bytes_read=_total(spans), failure=error)
-        if examined.content is not None and not self._room_in_memory.acquire(blocking=False):
-            examined = replace(examined, content=None)
         done[key] = examined
         return examined
 
@@ -221,7 +218,7 @@ class Inspector:
             reader = Reader(entry, stream, spans, hashing=not file.copy, cheap=bool(file.copy))
             if len(reader.head) == entry.size and (digests := reader.digests()):
                 confirmed_sha256(entry, digests)  # wrong bytes are not worth checking
-                content = reader.head
+                content = self._spool and self._spool.keep(reader.head)
             source = Replaying(reader)
             inspection = with_conversion_facts(inspect_as(hints, source, profile), source, profile)
         # Only a file that was read whole can be tied to its digest. For any other, one wrong

@@ -118,7 +118,7 @@ def _samples_agree(context: Context, download: Download, start: int, old: Path, 
     assert remote
     last = download.entry.size - _SAMPLE_BYTES
     offsets = [start + (last - start) * n // (_SAMPLES - 1) for n in range(_SAMPLES)]
-    differing = []
+    differing: list[int] = []
 
     def compare(offset: int) -> None:
         if differing:

@@ -82,6 +82,11 @@ def transfer(context: Context, downloads: Sequence[Download]) -> None:
     resumed = dict.fromkeys(sizes, 0) | {d.entry.path: d.resumed for d in downloads}
     context.observer.downloading(sizes, resumed)
 
+    for download in downloads:
+        if content := download.sharers[0].content:
+            with blaming(download):
+                download.write_kept(content())
+
     slots = context.client.download_slots
     parts = PartQueue(downloads, slots)
 

@@ -145,8 +145,13 @@ class Client:
             self._proxies[site] = settings.proxies or requests.utils.get_environ_proxies(url)
         timeout = timeout or settings.read_timeout
         try:
-            request = requests.Request(method, url, headers, data=form).prepare()
+            request = requests.PreparedRequest()
+            request.prepare_method(method)
+            request.prepare_headers(headers)
             request.url = url  # requoting would break a signature
+            request.prepare_body(form, None)
+            if "@" in url:
+                request.prepare_auth(None)  # a name and password in the address
             with Deadline(timeout):
                 return shared_adapter().send(
                     request, stream=True, timeout=timeout, proxies=dict(self._proxies[site])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import NamedTuple
 from urllib.parse import urljoin, urlsplit
 
@@ -16,6 +17,7 @@ class Site(NamedTuple):
     port: int
 
 
+@lru_cache(maxsize=128)  # each request asks several times
 def site_of(url: str) -> Site:
     """Read an address as the HTTP library will, so that the token goes where we think it does."""
     try:

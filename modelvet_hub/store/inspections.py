@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import os
 from contextlib import suppress
 from dataclasses import fields
 from functools import cache
@@ -29,7 +30,7 @@ from modelvet_hub.store.disk import write_unflushed
 from modelvet_hub.version import __version__
 
 FOLDER = "inspections-2"  # the number is the version of the format
-_CHEAPER_TO_CHECK = 64 << 10  # a copy on disk of up to this many bytes gets no record
+_CHEAPER_TO_CHECK = 64 << 10  # a copy on disk of up to this many bytes may go without a record
 
 
 class Inspected(NamedTuple):
@@ -51,7 +52,7 @@ class InspectionCache:
         self._scope = [endpoint, profile]
 
     def get(self, entry: Entry, hints: NameHints, copy: Path | None = None) -> Inspected | None:
-        if copy and entry.size <= _CHEAPER_TO_CHECK:
+        if copy and _is_cheaper_to_check(entry, hints):
             return None
         with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
             record = json.loads(self._file(entry, hints, copy).read_bytes())
@@ -64,7 +65,7 @@ class InspectionCache:
         self, entry: Entry, hints: NameHints, inspected: Inspected, copy: Path | None = None
     ) -> None:
         """Write a record. The inspected bytes must have matched the entry's digest."""
-        if entry.etag and not (copy and entry.size <= _CHEAPER_TO_CHECK):
+        if entry.etag and not (copy and _is_cheaper_to_check(entry, hints)):
             with suppress(OSError):  # a read-only cache is only slower
                 text = json.dumps({"stamp": _stamp(copy), **inspected._asdict()}, default=_as_json)
                 write_unflushed(self._file(entry, hints, copy), text)
@@ -85,10 +86,18 @@ def checker_version() -> str:
     """Hash the checks' code and tables, since installs from git share a version number."""
     digest = hashlib.sha256(__version__.encode())
     for package in (modelvet_core, formats):
-        for file in sorted(Path(package.__path__[0]).rglob("*.*")):
-            if "__pycache__" not in file.parts[-2:] and file.is_file():
-                digest.update(file.read_bytes())
+        for folder, below, names in os.walk(package.__path__[0]):
+            below[:] = sorted(set(below) - {"__pycache__"})
+            for name in sorted(names):
+                with suppress(FileNotFoundError):  # an editor's lock is a link to nowhere
+                    digest.update(Path(folder, name).read_bytes())
     return digest.hexdigest()
+
+
+def _is_cheaper_to_check(entry: Entry, hints: NameHints) -> bool:
+    """Even a short config or chat template is not, because its checks are slow to import."""
+    is_slow = any(name in ("config", "template") for name, _ in hints.kinds)
+    return entry.size <= _CHEAPER_TO_CHECK and not is_slow
 
 
 def _stamp(copy: Path | None) -> list[object]:

@@ -3,7 +3,7 @@
 Each run writes to a file of its own, so two runs cannot spoil each other even where file locks do
 nothing. A download is a folder named `<etag>.<host>.<pid>.<random>`. It holds the bytes in `data`,
 and in `written` one line for each range of them that has arrived. A pid of 0 means that the run
-ended and set the folder aside for the next one.
+ended and set the folder aside for the next one. A file too small to resume has that name itself.
 """
 
 from __future__ import annotations
@@ -58,13 +58,23 @@ class StagedFile:
 
     def __init__(self, root: Path, etag: str, size: int) -> None:
         self._etag, self._size = etag, size
-        self._folder = own_folder(root, etag)
-        self.path = self._folder / "data"
-        self._journal = self._folder / "written"
         self.will_be_kept = True  # if not, nothing is gained by hurrying it to the disk
+        self._is_resumable = size > RESUMABLE_BYTES
+        self.path = own_folder(root, etag) / ("data" if self._is_resumable else "")
+
+    @property
+    def _folder(self) -> Path:
+        return self.path.parent
+
+    @property
+    def _journal(self) -> Path:
+        return self._folder / "written"
 
     def open(self, leftovers: Leftovers | None) -> list[Range]:
         """Create the file, resuming from `leftovers`, and return the ranges that it has."""
+        if not self._is_resumable:
+            self.path.touch(exist_ok=False)
+            return []
         earlier = leftovers.of(self._etag, self._size) if leftovers else []
         if earlier and is_abandoned(earlier[0]):
             with suppress(OSError):  # another run may take it first
@@ -82,7 +92,8 @@ class StagedFile:
     def restart(self) -> None:
         """Begin again with an empty file."""
         self.discard()
-        self._folder.mkdir()
+        if self._is_resumable:
+            self._folder.mkdir()
         # It is not given its full size now: without sparse files, that would write it twice.
         self.path.touch(exist_ok=False)
 
@@ -112,19 +123,23 @@ class StagedFile:
                 if self.will_be_kept and end > flushing:
                     start_flushing(file.fileno(), flushing, end)
         finally:
-            if resumable and end > start and self._size > RESUMABLE_BYTES:
+            if resumable and end > start and self._is_resumable:
                 with suppress(OSError), self._journal.open("a") as journal:
                     journal.write(f"{start} {end}\n")
 
     def set_aside(self) -> None:
         """Keep what has arrived for the next run."""
-        if self._journal.exists() and self.path.exists():
+        if self._is_resumable and self._journal.exists() and self.path.exists():
             with suppress(OSError):
                 self._folder.rename(self._folder.with_name(f"{self._etag}.any.0.{unique_suffix()}"))
         self.discard()
 
     def discard(self) -> None:
-        shutil.rmtree(self._folder, ignore_errors=True)
+        if self._is_resumable:
+            shutil.rmtree(self._folder, ignore_errors=True)
+        else:
+            with suppress(OSError):
+                self.path.unlink()
 
 
 @contextmanager
