@@ -115,6 +115,9 @@ class LogLine:
         return entry.etag if entry and entry.lfs else None
 
 
+_LOGGED = [column.name for column in fields(LogLine) if column.repr]
+
+
 class Telemetry:
     """`write` takes one line of the log. Any thread may call `event` and move the metrics."""
 
@@ -195,8 +198,7 @@ class Telemetry:
     def _write_request(self, line: LogLine, ended: float) -> None:
         if self._recorder and (event := _usage_event(line, ended)):
             self._recorder.add(event)
-        values = {column.name: getattr(line, column.name) for column in fields(line) if column.repr}
-        self.event("request", **{name: value for name, value in values.items() if value})
+        self.event("request", **{name: value for name in _LOGGED if (value := getattr(line, name))})
 
     def _note_loss(self, count: int, cause: str) -> None:
         self._unrecorded.inc(count)

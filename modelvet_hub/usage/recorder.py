@@ -1,20 +1,23 @@
 """Writing deliveries and refusals to the usage database, without ever holding up a request.
 
-`Recorder.add` only puts an event in a queue. One thread commits whatever has gathered, at once, so
-a killed server loses at most the events of its last moment.
+`Recorder.add` only puts an event in a queue. One thread commits it at once, or on a busy server
+within a twentieth of a second, so a killed server loses only the events of its last moment.
 """
 
 from __future__ import annotations
 
 import json
+import math
 import queue
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from itertools import groupby
 from pathlib import Path
 
 from modelvet_hub.model.address import parse_address
@@ -28,6 +31,9 @@ MAX_EVENTS = 2_000_000  # older events go sooner, and stay counted in the summar
 MAX_QUEUED = 50_000
 MAX_LISTED_FILES = 5000  # the listing of a larger commit is not kept
 _BATCH = 1000
+# A transaction for each request would slow a busy server down, so past this rate events gather.
+_PROMPT_COMMITS_A_SECOND = 50
+_GATHER_SECONDS = 0.05
 _PRUNE_SECONDS = 3600
 _TRIES = 3
 _STOP_SECONDS = 5
@@ -89,14 +95,18 @@ class Recorder:
 
     def _run(self) -> None:
         batch: list[Event | None] = []
+        commits = deque([-math.inf], _PROMPT_COMMITS_A_SECOND)  # the times of the latest ones
         while True:
             self._commit([event for event in batch if event])
             if None in batch:
                 self._disconnect()
                 return
             batch = []
+            commits.append(time.monotonic())
             with suppress(queue.Empty):
                 batch.append(self._queue.get(timeout=_PRUNE_SECONDS))
+                if time.monotonic() - commits[0] < 1 and self._queue.qsize() < _BATCH:
+                    time.sleep(_GATHER_SECONDS)
                 while len(batch) < _BATCH:
                     batch.append(self._queue.get_nowait())
 
@@ -117,8 +127,7 @@ class Recorder:
             self._database = connect(self._path)
         with self._database as database:
             database.execute("BEGIN IMMEDIATE")
-            for event in events:
-                write(database, event)
+            write(database, *events)
             if time.monotonic() >= self._prune_at:
                 prune(database, time.time())
                 self._prune_at = time.monotonic() + _PRUNE_SECONDS
@@ -129,8 +138,29 @@ class Recorder:
             self._database = None
 
 
-def write(database: sqlite3.Connection, event: Event) -> None:
-    """Add one event to every table that it bears on."""
+def write(database: sqlite3.Connection, *events: Event) -> None:
+    """Add events to every table that they bear on. What many of them repeat is written once."""
+    traffic = [event for event in events if event.kind is not Kind.LOOKED_UP]
+    for hour, within in groupby(traffic, lambda event: int(event.time // 3600)):
+        _note_traffic(database, hour, list(within))
+    for event in events:
+        if event.kind is not Kind.PIECE:
+            _note_use(database, event)
+    judged = [event for event in traffic if event.kind is not Kind.PIECE]
+    for event in _latest(judged, lambda e: (e.repo, e.commit, not e.listing, not e.report)):
+        _note_commit(database, event)
+    for event in _latest(judged, lambda e: (e.repo, e.commit, e.path, e.kind, id(e.report))):
+        if denial.RULE not in event.rule.split():  # a ban leaves nothing to review
+            _note_files(database, event)
+
+
+def _latest(events: Sequence[Event], key: Callable[[Event], Hashable]) -> list[Event]:
+    """Keep the last event for each key, in their order."""
+    last = {key(event): index for index, event in enumerate(events)}
+    return [events[index] for index in sorted(last.values())]
+
+
+def _note_use(database: sqlite3.Connection, event: Event) -> None:
     row = {
         "time": event.time,
         "user": event.user,
@@ -146,9 +176,6 @@ def write(database: sqlite3.Connection, event: Event) -> None:
     if event.kind is Kind.LOOKED_UP:
         _note_cached_use(database, row)
         return
-    _note_traffic(database, event)
-    if event.kind is Kind.PIECE:
-        return
     database.execute(
         "INSERT INTO events VALUES "
         "(:time, :user, :address, :repo, :commit, :path, :sha256, :decision, :rule)",
@@ -162,9 +189,6 @@ def write(database: sqlite3.Connection, event: Event) -> None:
     )
     if event.kind is Kind.DELIVERED:
         _note_holder(database, row)
-    _note_commit(database, event)
-    if denial.RULE not in event.rule.split():  # a ban leaves nothing to review
-        _note_files(database, event)
 
 
 def prune(database: sqlite3.Connection, now: float) -> None:
@@ -199,14 +223,14 @@ def _note_cached_use(database: sqlite3.Connection, row: dict[str, object]) -> No
         _note_holder(database, row)
 
 
-def _note_traffic(database: sqlite3.Connection, event: Event) -> None:
-    delivered = event.kind is Kind.DELIVERED
-    hit, miss = delivered and event.cache_hit, delivered and not event.cache_hit
+def _note_traffic(database: sqlite3.Connection, hour: int, events: Sequence[Event]) -> None:
+    hits = [event.cache_hit for event in events if event.kind is Kind.DELIVERED]
+    refusals = sum(event.kind is Kind.REFUSED for event in events)
     database.execute(
         "INSERT INTO traffic VALUES (?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET "
         "hits = hits + excluded.hits, misses = misses + excluded.misses, "
         "refusals = refusals + excluded.refusals, sent = sent + excluded.sent",
-        (int(event.time // 3600), hit, miss, event.kind is Kind.REFUSED, event.sent),
+        (hour, sum(hits), hits.count(False), refusals, sum(event.sent for event in events)),
     )
 
 
