@@ -7,7 +7,7 @@ from collections.abc import Callable, Generator, Iterator
 
 from modelvet_hub.formats.inspection import HEAD_BYTES, SMALL_FILE_BYTES
 from modelvet_hub.formats.table import is_named_weights
-from modelvet_hub.model.digests import Digests, Hasher
+from modelvet_hub.model.digests import Digests, Hasher, confirmed_sha256
 from modelvet_hub.model.listing import Entry
 
 Stream = Callable[[int, int], Generator[bytes, None, None]]
@@ -56,7 +56,7 @@ class Reader:
     ) -> None:
         self.size = entry.size
         self.cheap = cheap or entry.size <= SMALL_FILE_BYTES
-        self._stream = stream
+        self._entry, self._stream = entry, stream
         self._spans = spans
         self._hasher = Hasher(entry) if hashing and entry.size <= _MAX_HASHED_BYTES else None
         self._hashed = 0
@@ -94,6 +94,11 @@ class Reader:
         self._spans[-1].extend(chunk)
 
     def _hash(self, offset: int, chunk: bytes) -> None:
+        if offset == len(self.head) and (earlier := self.digests()):
+            # A second check reads the file again. Each pass has to match the digest by itself.
+            confirmed_sha256(self._entry, earlier)
+            self._hasher, self._hashed = Hasher(self._entry), offset
+            self._hasher.update(self.head)
         if self._hasher and offset == self._hashed:
             self._hasher.update(chunk)
             self._hashed += len(chunk)
