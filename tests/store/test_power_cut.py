@@ -71,7 +71,8 @@ class Disk:
             is_kept = self._root in name.parents and not DISPENSABLE.search(str(name))
             is_rename = kind in ("rename", "replace")
             files = [] if not is_rename else [source := Path(arguments[0]), *source.rglob("*")]
-            lost = [f for f in files if f.is_file() and not f.is_symlink() and not self.holds(f)]
+            files = [f for f in files if not f.is_symlink() and (f.is_file() or any(f.glob("*")))]
+            lost = [file for file in files if not self.holds(file)]
             at_risk = self.at_risk()
             call(*arguments, **options)
             if lost and is_kept and "/old/" not in str(name):
