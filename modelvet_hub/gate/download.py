@@ -65,6 +65,7 @@ class Download:
     _differs: bool  # one of them is not there
     _agreed: int  # the prefix, up to the first of those spans and without the file's last byte
     _hashed: int
+    _hasher_in_use: Hasher | None
 
     def __init__(
         self,
@@ -214,7 +215,7 @@ class Download:
         spans = [span for each in self.sharers for span in each.spans if span.start < span.end]
         self._spans = sorted(spans, key=lambda span: -span.start)
         self._differs = self._ranges_ignored = False
-        self._hasher_in_use: Hasher | None = None
+        self._hasher_in_use = None
         self.resumed = sum(end - start for start, end in written)
 
     def _write(

@@ -218,7 +218,7 @@ class Inspector:
             reader = Reader(entry, stream, spans, hashing=not file.copy, cheap=bool(file.copy))
             if len(reader.head) == entry.size and (digests := reader.digests()):
                 confirmed_sha256(entry, digests)  # wrong bytes are not worth checking
-                content = self._spool and self._spool.keep(reader.head)
+                content = self._spool.keep(reader.head) if self._spool else None
             source = Replaying(reader)
             inspection = with_conversion_facts(inspect_as(hints, source, profile), source, profile)
         # Only a file that was read whole can be tied to its digest. For any other, one wrong
