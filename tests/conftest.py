@@ -1,3 +1,4 @@
+import gc
 import os
 import socket
 
@@ -5,6 +6,11 @@ import pytest
 
 from testkit.hub import Hub
 from testkit.machine import Machine
+
+
+def pytest_collection_finish():
+    """Spare each garbage collection a walk through all that the test modules have imported."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -25,13 +25,14 @@ from modelvet_hub.model.selection import Selection
 from modelvet_hub.model.wording import quoted, some
 from modelvet_hub.origins.stored import StoredOrigin
 from modelvet_hub.policy import denial, fields
+from modelvet_hub.policy.judging import covering
 from modelvet_hub.policy.loading import (
     FILE_NAME,
     find_policy,
     project_folders,
     user_policy_path,
 )
-from modelvet_hub.policy.policy import Policy, covering
+from modelvet_hub.policy.policy import Policy
 from modelvet_hub.store.on_disk import pulled_from
 from modelvet_hub.system.ownership import came_with_a_model
 from modelvet_hub.system.typed_path import expanded

@@ -11,7 +11,8 @@ from typing import NamedTuple
 from modelvet_hub.model.findings import Finding
 from modelvet_hub.model.listing import Listing
 from modelvet_hub.model.reports import FileReport
-from modelvet_hub.policy.policy import Policy, denial_for, judge, waivers_of
+from modelvet_hub.policy.judging import judge
+from modelvet_hub.policy.policy import Policy, denial_for, waivers_of
 from modelvet_hub.policy.waiver import matches_repo
 from modelvet_hub.report.grouping import AlikeFindings, FileFinding, grouped
 from modelvet_hub.rules import CATALOGUE

@@ -27,7 +27,8 @@ from modelvet_hub.model.repo_layout import is_training_state
 from modelvet_hub.model.reports import Outcome, RepoReport
 from modelvet_hub.model.wording import some
 from modelvet_hub.policy.admission import size_findings
-from modelvet_hub.policy.policy import Policy, blocks_explicitly, judge, waived
+from modelvet_hub.policy.judging import blocks_explicitly, judge, waived
+from modelvet_hub.policy.policy import Policy
 from modelvet_hub.rules import CATALOGUE
 
 _CODE_RULES = frozenset(rule for rules in CODE_FORMATS.values() for rule in rules)

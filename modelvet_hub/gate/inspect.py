@@ -23,7 +23,8 @@ from modelvet_hub.model.digests import confirmed_sha256
 from modelvet_hub.model.errors import CouldNotCheck, RefusedByServer, WrongBytes
 from modelvet_hub.model.listing import Entry
 from modelvet_hub.origins.origin import OpenFile
-from modelvet_hub.policy.policy import Policy, denies_by_digest, judge, waives_by_digest
+from modelvet_hub.policy.judging import judge, waives_by_digest
+from modelvet_hub.policy.policy import Policy, denies_by_digest
 from modelvet_hub.store.inspections import (
     Inspected,
     InspectionCache,

@@ -14,7 +14,7 @@ from modelvet_hub.model.listing import Listing, is_hex_id
 from modelvet_hub.model.wording import quoted
 from modelvet_hub.origins.fallback import pick_origin
 from modelvet_hub.origins.origin import Origin, Query
-from modelvet_hub.policy.policy import publisher_findings
+from modelvet_hub.policy.admission import publisher_findings
 from modelvet_hub.trust.lockfile import LockedRepo
 
 _MAX_UNSAFE_SHOWN = 10

@@ -25,7 +25,8 @@ from modelvet_hub.model.repo_layout import Layout, Part
 from modelvet_hub.model.selection import Selection
 from modelvet_hub.model.weight_names import onnx_model_of
 from modelvet_hub.model.wording import human_size, some
-from modelvet_hub.policy.policy import Policy, denies_by_digest, may_pass
+from modelvet_hub.policy.judging import may_pass
+from modelvet_hub.policy.policy import Policy, denies_by_digest
 
 _REASONS = {Part.COPY: Reason.COPY, Part.CLUTTER: Reason.CLUTTER, Part.EXTRA: Reason.EXTRA}
 _EXPORTS = frozenset(row.name for row in FORMATS if row.export)

@@ -1,6 +1,6 @@
 """What the user lets through, and where that is written down.
 
-The checks in `formats/` only report what they see. The gate then asks this package how severe each
-finding is. `policy` holds the `Policy` class and applies it, `loading` finds and reads a policy
-file, and `editing` adds a waiver to one.
+The checks in `formats/` only report what they see. `policy` holds the `Policy` class, `judging`
+gives each finding its severity, and `admission` has the policy's own rules. `loading` finds and
+reads a policy file, and `editing` changes one.
 """

@@ -1,6 +1,6 @@
 """The policy's own rules, which are about a model's publisher, licence, age and size.
 
-Each function is pure, and yields findings that `policy.judge` then gives a severity.
+Each function is pure, and yields findings that `judging.judge` then gives a severity.
 """
 
 from __future__ import annotations
@@ -14,9 +14,26 @@ from modelvet_hub.model.provenance import CommitAge
 from modelvet_hub.model.wording import human_size, quoted
 from modelvet_hub.policy import fields
 from modelvet_hub.policy.policy import Policy
+from modelvet_hub.policy.waiver import matches_repo
 
 LICENSE_RULE = "policy.license"
 AGE_RULE = "policy.min-age"
+
+
+def publisher_findings(policy: Policy, repo: str, canonical: str | None) -> Iterator[Finding]:
+    """Check a repo's publisher. A renamed repo has two, and both must be acceptable."""
+    publishers = {name.partition("/")[0] for name in (repo, canonical or "") if "/" in name}
+    allowed = policy.allowed_publishers
+    if allowed is not None and not publishers:
+        message = f"{quoted(repo)} names no publisher, and the policy allows only some."
+        yield Finding("policy.publisher", message)
+    for publisher in sorted(publishers):
+        if any(matches_repo(publisher, pattern) for pattern in policy.denied_publishers):
+            message = f"The policy denies the publisher {quoted(publisher)}."
+            yield Finding("policy.publisher", message)
+        elif allowed is not None and not any(matches_repo(publisher, p) for p in allowed):
+            message = f"{quoted(publisher)} is not among the publishers that the policy allows."
+            yield Finding("policy.publisher", message)
 
 
 def judges_licenses(policy: Policy) -> bool:

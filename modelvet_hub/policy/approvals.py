@@ -15,7 +15,8 @@ from typing import Any
 
 from modelvet_hub.model.errors import UsageError
 from modelvet_hub.model.findings import Severity
-from modelvet_hub.policy.policy import Policy, blocks_explicitly, waivers_of
+from modelvet_hub.policy.judging import blocks_explicitly
+from modelvet_hub.policy.policy import Policy, waivers_of
 from modelvet_hub.policy.waiver import Waiver, matches_repo
 from modelvet_hub.rules import CATALOGUE
 

@@ -1,31 +1,25 @@
-"""The `Policy` class, and the functions that apply it to what the checks found."""
+"""The `Policy` class, and the look-ups of what a policy says."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import datetime, timedelta
+from datetime import timedelta
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from modelvet_hub.model.errors import UsageError
-from modelvet_hub.model.findings import Finding, Severity
-from modelvet_hub.model.listing import Listing
 from modelvet_hub.model.selection import Selection
-from modelvet_hub.model.wording import quoted
 from modelvet_hub.policy import fields
 from modelvet_hub.policy.denial import Denial
 from modelvet_hub.policy.signers import signer_tables
 from modelvet_hub.policy.waiver import Waiver, matches_path, matches_repo
-from modelvet_hub.rules import CATALOGUE
 from modelvet_hub.system.typed_path import expanded
 
 KEYS_VARIABLE = "SERIALIZATION_TRUSTED_KEYS_DIR"
 PROFILES = ("default", "strict")
-# Whoever accepts any pickle accepts the plainer kind too.
-_ALSO_WAIVED_BY = {"pickle.tensors-only": "pickle.code"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -194,103 +188,3 @@ def selection_under(policy: Policy, asked: Selection) -> Selection:
         exclude=(*asked.exclude, *exclude),
         minimal=asked.minimal or policy.minimal,
     )
-
-
-def waives_by_digest(policy: Policy) -> bool:
-    """Tell whether judging a file may need its SHA-256."""
-    return any(waiver.sha256s for waiver in policy._waivers)
-
-
-def blocks_explicitly(policy: Policy, rule_id: str) -> bool:
-    """Tell whether the policy's `severities` set this rule to block."""
-    return _chosen_severity(policy, rule_id) is Severity.BLOCK
-
-
-def may_pass(
-    policy: Policy, rule_ids: Iterable[str], repo: str | None = None, path: str | None = None
-) -> bool:
-    """Tell whether the policy could let this file through under any of these rules.
-
-    It is asked before the file is read, so a waiver that names a digest counts as a match.
-    """
-    for rule_id in rule_ids:
-        rules = covering(rule_id)
-        if any(rule in policy.allow for rule in rules):
-            return True
-        if _severity(policy, rule_id) is not Severity.BLOCK:
-            return True
-        waivers = (w for w in policy._waivers if w.rule in rules and w.covers(repo, path))
-        if not all(waiver.has_expired() for waiver in waivers):
-            return True
-    return False
-
-
-def judge(
-    policy: Policy,
-    finding: Finding,
-    repo: str | None,
-    sha256: str | None,
-    path: str | None = None,
-    *,
-    listing: Listing | None = None,
-    now: datetime | None = None,
-    in_folder: bool = False,
-) -> Finding:
-    """Give a finding its severity. A waived finding becomes a note that carries the reason."""
-    rules = covering(finding.rule)
-    if any(rule in policy.allow for rule in rules):
-        return waived(finding, "allowed")
-    in_scope = [w for w in policy._waivers if w.rule in rules and w.covers(repo, path)]
-    if in_folder:
-        # A folder is judged as the repo that was pulled into it, and reviewed bytes stay reviewed.
-        source = listing.current_name if listing else None
-        in_scope += [
-            w
-            for w in policy._waivers
-            if w.rule in rules and (w.covers(source, path) or (w.commit and sha256 in w.sha256s))
-        ]
-    matching = [waiver for waiver in in_scope if waiver.approves(sha256, listing)]
-    for waiver in matching:
-        if not waiver.has_expired(now):
-            return waived(finding, waiver.reason)
-    message = finding.message
-    if matching:
-        message += f" Its waiver expired on {matching[-1].expires}."
-    elif approved := [waiver.commit for waiver in in_scope if waiver.commit]:
-        message += f" The approval of commit {approved[-1]} does not cover this."
-    return replace(finding, message=message, severity=_severity(policy, finding.rule))
-
-
-def waived(finding: Finding, reason: str) -> Finding:
-    """Turn a finding into a note that says why it was let through."""
-    return replace(finding, severity=Severity.NOTE, waiver=reason)
-
-
-def publisher_findings(policy: Policy, repo: str, canonical: str | None) -> Iterator[Finding]:
-    """Check a repo's publisher. A renamed repo has two, and both must be acceptable."""
-    publishers = {name.partition("/")[0] for name in (repo, canonical or "") if "/" in name}
-    allowed = policy.allowed_publishers
-    if allowed is not None and not publishers:
-        message = f"{quoted(repo)} names no publisher, and the policy allows only some."
-        yield Finding("policy.publisher", message)
-    for publisher in sorted(publishers):
-        if any(matches_repo(publisher, pattern) for pattern in policy.denied_publishers):
-            message = f"The policy denies the publisher {quoted(publisher)}."
-            yield Finding("policy.publisher", message)
-        elif allowed is not None and not any(matches_repo(publisher, p) for p in allowed):
-            message = f"{quoted(publisher)} is not among the publishers that the policy allows."
-            yield Finding("policy.publisher", message)
-
-
-def covering(rule_id: str) -> tuple[str, ...]:
-    """List the rules whose setting applies to this one, itself first."""
-    return (rule_id, _ALSO_WAIVED_BY[rule_id]) if rule_id in _ALSO_WAIVED_BY else (rule_id,)
-
-
-def _chosen_severity(policy: Policy, rule_id: str) -> Severity | None:
-    levels = [policy.severities[rule] for rule in covering(rule_id) if rule in policy.severities]
-    return Severity(levels[0]) if levels else None
-
-
-def _severity(policy: Policy, rule_id: str) -> Severity:
-    return _chosen_severity(policy, rule_id) or CATALOGUE[rule_id].severity

@@ -3,8 +3,9 @@ import pytest
 from modelvet_hub import Policy
 from modelvet_hub.model.findings import Finding
 from modelvet_hub.model.observer import Observer
+from modelvet_hub.policy.judging import blocks_explicitly, judge, may_pass
 from modelvet_hub.policy.loading import find_policy
-from modelvet_hub.policy.policy import blocks_explicitly, judge, may_pass, requires_signature
+from modelvet_hub.policy.policy import requires_signature
 
 CODE, TENSORS = "pickle.code", "pickle.tensors-only"
 

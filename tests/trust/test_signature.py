@@ -10,7 +10,8 @@ import pytest
 from pysequoia import Cert, Profile, SignatureMode, Tsk, sign
 from pysequoia.packet import PacketPile
 
-from modelvet_hub.policy.policy import Policy, judge
+from modelvet_hub.policy.judging import judge
+from modelvet_hub.policy.policy import Policy
 from modelvet_hub.trust.manifest import Manifest, Pin, manifest_bytes
 from modelvet_hub.trust.openpgp.verify import verify_manifest
 from modelvet_hub.trust.signature_check import combined

@@ -64,7 +64,10 @@ def by_name(name: str) -> str | None:
 
 def by_content(head: bytes) -> bool:
     """Whether the file could be a JSON object or list, in any encoding that Python reads."""
-    return head.decode(json.detect_encoding(head), "replace").lstrip()[:1] in ("{", "[", "")
+    encoding = json.detect_encoding(head)
+    # Decoding binary data is slow, and the first few bytes nearly always tell.
+    texts = (part.decode(encoding, "replace").lstrip() for part in (head[:64], head))
+    return next(filter(None, texts), "")[:1] in ("{", "[", "")
 
 
 FORMAT = Format(
