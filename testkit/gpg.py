@@ -1,11 +1,14 @@
 """The real gpg, in a throwaway home. It never uses the network."""
 
+import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+
+import pytest
 
 
 class Gpg:
@@ -54,6 +57,8 @@ class Gpg:
 
 @contextmanager
 def temporary_gpg() -> Iterator[Gpg]:
+    if not (shutil.which("gpg") and shutil.which("gpg-agent")):
+        pytest.skip("needs gpg")
     # Not pytest's folder: the path of the agent's socket must be short.
     with tempfile.TemporaryDirectory(prefix="gpg") as home:
         Path(home, "gpg-agent.conf").write_text("s2k-count 65536\n")

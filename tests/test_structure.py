@@ -9,6 +9,11 @@ PACKAGE = Path(modelvet_hub.__file__).parent
 IMPORTS = (ast.Import, ast.ImportFrom)
 # The same in every supported version, and all that may be used outside api/hf_compat.
 PUBLIC_IN_THE_LIBRARY = {"constants", "errors", "get_token", "__version__"}
+# The only functions in api/ that import, and why they do.
+SEAMS = {
+    "api/policy_edits.py:_locked": "each system has its own way to lock a folder",
+    "api/signing.py:_write_model_sig": "it needs the optional cryptography package",
+}
 
 
 def modules():
@@ -29,7 +34,7 @@ def library_names(tree):
             case ast.Attribute(value=ast.Name(id="huggingface_hub"), attr=name):
                 yield name
             case ast.Constant(value=str(name)) if name.startswith("huggingface_hub."):
-                yield name  # a module to be imported by name
+                yield name.removeprefix("huggingface_hub.")  # a module to be imported by name
 
 
 def test_only_hf_compat_leans_on_the_private_parts_of_huggingface_hub():
@@ -37,8 +42,8 @@ def test_only_hf_compat_leans_on_the_private_parts_of_huggingface_hub():
     assert {name.rpartition("/")[0] for name in leaning} == {"api/hf_compat"}, leaning
 
 
-def test_functions_in_api_import_nothing():
-    """A command imports inside its function, for the sake of `--help`. `api/` has no need to."""
+def test_functions_in_api_import_only_at_the_named_seams():
+    """A command imports inside its function, for the sake of `--help`."""
     importing = {
         f"{name}:{function.name}"
         for name, tree in modules()
@@ -47,4 +52,4 @@ def test_functions_in_api_import_nothing():
         and isinstance(function, ast.FunctionDef)
         and any(isinstance(node, IMPORTS) for node in ast.walk(function))
     }
-    assert importing == set()
+    assert importing == set(SEAMS)

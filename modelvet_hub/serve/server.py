@@ -111,7 +111,8 @@ async def serving(options: ServerOptions) -> AsyncIterator[Running]:
             "With --lend-token, --cors-origin '*' would let any web page read your private repos. "
             "Name the origins."
         )
-    if options.settings.offline and options.max_cache is not None:
+    # The private server of `run` has a secret, and keeps only a scratch folder.
+    if options.settings.offline and options.max_cache is not None and not options.secret:
         raise UsageError(
             "With --offline, --max-cache would delete files that cannot be fetched again."
         )

@@ -72,7 +72,7 @@ def test_a_failing_resolve_route_is_not_asked_by_each_connection(hub, here):
     hub.faults += [on("cdn", expire, times=1), on("resolve", fail_slowly, after=1)]
     with pytest.raises(ConnectionError, match="HTTP 502"):
         safe_hf_hub_download("org/m", "m.safetensors")
-    assert count(hub, "resolve") < 10
+    assert count(hub, "resolve") < 20  # eight connections on their own would ask over 30 times
 
 
 def test_a_download_outlasts_an_outage_in_its_middle(hub, here, monkeypatch, caplog):

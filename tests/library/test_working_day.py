@@ -38,8 +38,10 @@ assert Path(again).read_bytes() == (folder / "model.safetensors").read_bytes()
 hub.upload_folder(repo_id="tester/old", folder_path=folder, delete_patterns="*.bin")
 """
 STREAM = """
+import os
 from datasets import load_dataset
 assert next(iter(load_dataset("org/rows", split="train", streaming=True)))["number"] == 0
+os._exit(0)  # pyarrow can abort a Python that exits in the middle of a stream
 """
 
 

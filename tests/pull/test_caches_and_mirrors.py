@@ -3,7 +3,6 @@
 import hashlib
 import json
 import shutil
-import signal
 
 import huggingface_hub
 import pytest
@@ -105,11 +104,12 @@ def test_a_registry_that_lists_forty_digits_of_the_sha256(hub, machine, names):
 
 
 INTERRUPT_AT = """
-import os, runpy, sys
+import os, runpy, signal, sys
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits SIG_IGN
 module = sys.argv.pop(1)
 def watch(event, what):
     if event == "import" and what[0] == module:
-        os.kill(os.getpid(), {})
+        os.kill(os.getpid(), signal.SIGINT)
 sys.addaudithook(watch)
 runpy.run_module("modelvet_hub", run_name="__main__")
 """
@@ -117,5 +117,5 @@ runpy.run_module("modelvet_hub", run_name="__main__")
 
 @pytest.mark.parametrize("module", ["typer", "requests"])
 def test_ctrl_c_during_start_up_shows_no_traceback(machine, module):
-    done = machine.python("-c", INTERRUPT_AT.format(int(signal.SIGINT)), module, "pull", "org/m")
+    done = machine.python("-c", INTERRUPT_AT, module, "pull", "org/m")
     assert done.returncode == 130 and "Traceback" not in done.stderr
