@@ -141,7 +141,8 @@ def _visit(shared: ServerGate, repo: Address, settings: HubSettings, caller: byt
             recalls.require_nothing_banned_was_delivered(gate)
         raise
     recalls.require_not_banned(gate, resolved)
-    is_public = settings.offline or gate.records.public.get(str(resolved.commit)) is not None
+    # Without the Hub that is settled already, even if eviction has just taken the record.
+    is_public = gate.settings.offline or gate.records.public.get(str(resolved.commit)) is not None
     expired = sum(waiver.has_expired() for waiver in waivers_of(gate.shared.policy))
     return Visit(gate, resolved, caller, is_public, expired)
 

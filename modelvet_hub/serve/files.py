@@ -117,7 +117,10 @@ class FileReplies:
             raise delivery.failure
         exchange.line.cache = "miss" if delivery.downloaded else "hit"
         starts = delivery.starts
-        await self._require_sound_resume(exchange, visit, part, delivery)
+        # Ollama always asks for ranges, and checks the digest of what it has put together.
+        is_resume = part.start > 0 and exchange.route.kind is not RouteKind.BLOB
+        if is_resume:
+            await self._require_sound_resume(exchange, visit, delivery)
         headers = [*(_headers(exchange, visit, entry) | part.headers).items()]
         headers += warning_headers(delivery.report) if delivery.report else []
         if delivery.passed and delivery.file and part.length <= _COPIED_BYTES:
@@ -132,19 +135,19 @@ class FileReplies:
         await exchange.begin(response)
         position = await _send_while_arriving(exchange, part, delivery, starts)
         if position < part.end:
-            await self._require_sound_resume(exchange, visit, part, delivery)
+            if is_resume or delivery.starts != starts:
+                await self._require_sound_resume(exchange, visit, delivery)
             await _send_bytes(exchange, delivery, position, part.end)
         if delivery.report:  # by now it has the digests that the download learned
             exchange.line.add_findings(delivery.report)
         return response
 
     async def _require_sound_resume(
-        self, exchange: Exchange, visit: Visit, part: ByteRange, delivery: SharedDelivery
+        self, exchange: Exchange, visit: Visit, delivery: SharedDelivery
     ) -> None:
         """Refuse to add to what a client has, if wrong bytes of this file were ever sent."""
         passed, sent = delivery.passed, delivery.sent
-        # Ollama always asks for ranges, and checks the digest of what it has put together.
-        if not passed or not part.start or exchange.route.kind is RouteKind.BLOB:
+        if not passed:
             return
         if sent.any_noted() and not await self._comparisons.call(
             sent.folder, lambda: sent.agree_with(passed.path)
@@ -193,10 +196,11 @@ async def _send_while_arriving(
     while position < part.end:
         if delivery.failure:
             raise delivery.failure
-        if delivery.starts != starts:
-            raise CouldNotCheck("The download had to start over.")
         if delivery.passed:
             break
+        if delivery.starts != starts:  # only the confirmed file can show if what was sent is right
+            await delivery.change()
+            continue
         most = min(delivery.arrived, part.end if is_probe else part.end - 1)
         end = min(most if is_probe else most - _RESERVE_BYTES, position + _LARGEST_SLICE_BYTES)
         if loop.time() >= drip_at:

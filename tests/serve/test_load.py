@@ -7,6 +7,7 @@ import pytest
 
 from modelvet_hub.serve import records, shared_calls
 from modelvet_hub.store import staging
+from modelvet_hub.store.cache import CacheStore
 from testkit import faults, models
 from testkit.serving import MIB, Valve, eventually
 
@@ -90,6 +91,24 @@ def test_two_replicas_that_evict_serve_every_request(hub, serve):
     assert not [line for replica in replicas for line in replica.log(event="notice")]
     links = replicas[0].cache.glob("*/snapshots/*")
     eventually(lambda: all(link.exists() for folder in links for link in folder.iterdir()))
+
+
+def test_a_reply_goes_on_when_its_download_has_to_start_over(hub, serve, monkeypatch):
+    failures, publish = [FileNotFoundError()], CacheStore._put_in_place
+
+    def evicted_once(*arguments):
+        if failures:
+            raise failures.pop()
+        publish(*arguments)
+
+    large = models.safetensors(5 * MIB)
+    hub.add("org/m", {NAME: large})
+    valve, server = Valve(hub, 2 * MIB), serve()
+    reply = server.open(f"/org/m/resolve/main/{NAME}")
+    assert reply.read(MIB) == large[:MIB]
+    monkeypatch.setattr(CacheStore, "_put_in_place", evicted_once)
+    valve.opened.set()
+    assert reply.read() == large[MIB:] and not failures
 
 
 def test_a_small_file_does_not_wait_behind_slow_downloads(hub, serve):
