@@ -1,7 +1,10 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
-PIP_INSTALL := -m pip install --quiet --disable-pip-version-check
+# Modules are compiled when they are first imported, and the tests start thousands of processes.
+PIP_INSTALL := -m pip install --quiet --disable-pip-version-check --no-compile
+unexport PYTHONDONTWRITEBYTECODE
+PYTEST := -m pytest --quiet --numprocesses auto
 # The drop-in, cache and guard tests, which depend on the version of huggingface_hub.
 COMPAT_TESTS := tests/library tests/store/test_stock_client.py
 LOADER_TESTS := tests/online/test_loading.py tests/convert/test_real_torch.py \
@@ -11,7 +14,7 @@ LLAMA_CPP := llama.cpp=9222=cpu_*
 # The parts that decide, confirm, publish and trust, which have the higher coverage floor.
 SAFETY_PARTS := modelvet_hub/gate/*,modelvet_hub/origins/*,modelvet_hub/trust/*,modelvet_hub/model/attestation.py
 
-.PHONY: bytecode test-oracle test-loaders test-clients
+.PHONY: environments test-oracle test-loaders test-clients
 .PHONY: demo demo-team test-keras test test-compat test-install test-online lint docs bench fuzz
 
 define new_venv
@@ -36,21 +39,16 @@ demo: $(VENV)/product
 demo-team: $(VENV)/product
 	@$(BIN)/python -m examples.demo_team
 
-# The tests start thousands of processes, which would each compile the source again wherever
-# PYTHONDONTWRITEBYTECODE is set.
-bytecode:
-	@$(PYTHON) -m compileall -q modelvet_hub core/modelvet_core
-
-# With COVERAGE=1, branch coverage is measured too, in subprocesses as well, and held to its floors.
-test: $(VENV)/dev bytecode
+# With COVERAGE=1, branch coverage is measured too, and held to its floors.
+test: $(VENV)/dev
 ifdef COVERAGE
 	$(BIN)/coverage erase
-	$(BIN)/coverage run -m pytest --quiet --numprocesses auto
+	$(BIN)/coverage run $(PYTEST)
 	$(BIN)/coverage combine --quiet
 	$(BIN)/coverage report --include="$(SAFETY_PARTS)" --fail-under=95
 	$(BIN)/coverage report --format=total --fail-under=90
 else
-	$(BIN)/python -m pytest --quiet --numprocesses auto
+	$(BIN)/python $(PYTEST)
 endif
 
 lint: $(VENV)/dev
@@ -65,12 +63,15 @@ lint: $(VENV)/dev
 	$(@D)/bin/python $(PIP_INSTALL) --editable . --group hub$*
 	touch $@
 
-test-compat: .venv-hub0/ready .venv-hub1/ready .venv-hub2/ready | bytecode
+# `make test` runs the same tests on 2.x.
+test-compat: .venv-hub0/ready .venv-hub1/ready
 	for ready in $^; do \
 		python=$$(dirname $$ready)/bin/python; \
 		$$python -c "import huggingface_hub as hub; print('huggingface_hub', hub.__version__)"; \
-		$$python -m pytest --quiet --numprocesses auto $(COMPAT_TESTS) || exit 1; \
+		$$python $(PYTEST) $(COMPAT_TESTS) || exit 1; \
 	done
+
+environments: $(VENV)/dev .venv-hub0/ready .venv-hub1/ready .conda/llama/ready
 
 .conda/llama/ready:
 	micromamba create --yes --quiet --prefix $(CURDIR)/$(@D) --channel conda-forge "$(LLAMA_CPP)"
@@ -127,7 +128,7 @@ docs: $(VENV)/dev
 	$(@D)/bin/python $(PIP_INSTALL) olah==0.5.4
 	touch $@
 
-bench: bytecode $(VENV)/dev .venv-olah/ready .venv-loaders/ready
+bench: $(VENV)/dev .venv-olah/ready .venv-loaders/ready
 	$(BIN)/python -m benchmarks.pull
 	$(BIN)/python -m benchmarks.warm
 	$(BIN)/python -m benchmarks.serve .venv-olah/bin/olah-cli

@@ -26,7 +26,7 @@ def run(*command: object) -> None:
 def try_install(source: object, folder: Path, hub: Hub) -> None:
     tools = folder / "venv/bin"
     run(sys.executable, "-m", "venv", tools.parent)
-    run(tools / "pip", "install", "--quiet", "--disable-pip-version-check", source)
+    run(tools / "pip", "install", "--quiet", "--disable-pip-version-check", "--no-compile", source)
     run(tools / "python", "-c", TYPED)
     machine = Machine(folder, hub.endpoint)
     good, bad = (

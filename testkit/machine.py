@@ -14,6 +14,7 @@ from pathlib import Path
 from unittest import mock
 
 _SETTINGS = (
+    "COVERAGE_",  # only the tests' own process is measured, which keeps children quick
     "HF_",
     "HUGGINGFACE",
     "TRANSFORMERS",

@@ -18,7 +18,6 @@ def imported(done):
 
 @pytest.mark.parametrize("command", ["", *COMMANDS])
 def test_help_has_examples_and_loads_no_http_stack(machine, command):
-    machine.env.pop("COVERAGE_PROCESS_CONFIG", None)  # coverage imports some of these itself
     done = machine.python("-X", "importtime", "-m", "modelvet_hub", *command.split(), "--help")
     assert done.returncode == 0 and f"\n    modelvet-hub {command}" in done.stdout
     assert "typer" in imported(done) and not imported(done) & HTTP_STACK
