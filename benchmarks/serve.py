@@ -26,6 +26,7 @@ from benchmarks.measure import Row, compile_product, cost, show
 from benchmarks.pull import weights
 from testkit.hub import Hub
 from testkit.machine import Machine
+from testkit.server import Reply, Request, json_reply
 from testkit.serving import MIB, Endpoint, Served, eventually, free_port, listens
 
 GIB = 1 << 30
@@ -262,6 +263,9 @@ def many_repos(folder: Path) -> Iterator[Row]:
 def many_strangers(folder: Path) -> Iterator[Row]:
     """Every request has a new token, repo and file name. Half of the repos exist."""
 
+    def whoami(request: Request) -> Reply | None:
+        return json_reply({"name": "stranger"}) if request.url == "/api/whoami-v2" else None
+
     def requests(numbers: range) -> Iterator[tuple[str, str]]:
         for number in numbers:
             if number % 2:
@@ -270,6 +274,7 @@ def many_strangers(folder: Path) -> Iterator[Row]:
             yield f"/org/{number}/resolve/main/{number}.txt", f"hf_{number}"
 
     with Hub() as hub, Served(folder / "strangers", hub.endpoint, child=True) as server:
+        hub.routes = [whoami]  # the usual one looks through every repo
         peaks = []
         for half in (range(STRANGERS // 2), range(STRANGERS // 2, STRANGERS)):
             asyncio.run(ask_all(server.endpoint, requests(half), {404}))
