@@ -44,13 +44,16 @@ def weights(folder: Path, size: int, name: str = "weight") -> dict[str, Path]:
     return {"model.safetensors": path}
 
 
-def language_model(folder: Path, template: str, seed: int = 0) -> dict[str, Path]:
-    """A GGUF file of 1 GiB, whose header has a vocabulary as large as Llama 3's."""
+def language_model(folder: Path, template: str, tokens: int = 0, seed: int = 0) -> dict[str, Path]:
+    """A GGUF file of 1 GiB, with 58 bytes of header for each token."""
     metadata = {
-        "tokenizer.ggml.tokens": [f"{index:050}" for index in range(128_256)],
+        "tokenizer.ggml.tokens": [f"{index:050}" for index in range(tokens)],
         "tokenizer.chat_template": template,
     }
-    path, block = folder / f"{len(template)}-{seed}.gguf", random.Random(seed).randbytes(MIB)
+    path, block = (
+        folder / f"{len(template)}-{tokens}-{seed}.gguf",
+        random.Random(seed).randbytes(MIB),
+    )
     with path.open("wb") as file:
         file.write(models.gguf_header(metadata, {"weight": (GIB // 4,)})[0])
         file.writelines([block] * (GIB // MIB))
@@ -146,8 +149,8 @@ def cached(folder: Path) -> Iterator[Row]:
             yield beside(work, costs, "HTTP", 1.2)
 
 
-def cache_with_first_revision(hub: Hub, folder: Path) -> Path:
-    hub.add("org/m", language_model(folder, "{{ messages }}"))
+def cache_with_first_revision(hub: Hub, folder: Path, tokens: int = 0) -> Path:
+    hub.add("org/m", language_model(folder, "{{ messages }}", tokens))
     machine = Machine(folder / "earlier", hub.endpoint)
     shutil.rmtree(machine.home, ignore_errors=True)
     cost(machine, PULL)
@@ -155,13 +158,17 @@ def cache_with_first_revision(hub: Hub, folder: Path) -> Path:
 
 
 def new_header(folder: Path) -> Iterator[Row]:
-    with Hub(rate=10e6, latency=0.03, xet=True) as hub:
-        earlier = cache_with_first_revision(hub, folder)
-        hub.add("org/m", language_model(folder, "{{ bos_token }}{{ messages }}" * 5))
-        costs = race(hub, folder, ["Xet", "pull"], rounds=3, earlier=earlier)
-        sent = hub.bytes_sent()
-    yield Row("A new header: bytes fetched", f"{sent / 1e6:.1f} MB", 100 * sent / GIB, 2, "%")
-    yield beside("A new header, 10 MB/s a connection", costs, "Xet", 0.1)
+    """The long header is that of Llama 3, whose vocabulary takes 7 MB."""
+    for work, tokens in (("A new short header", 0), ("A new long header", 128_256)):
+        with Hub(rate=10e6, latency=0.03, xet=True) as hub:
+            earlier = cache_with_first_revision(hub, folder, tokens)
+            hub.add("org/m", language_model(folder, "{{ bos_token }}{{ messages }}", tokens))
+            costs = race(hub, folder, ["Xet", "pull"], rounds=1, earlier=earlier)
+            sent = hub.bytes_sent()
+        yield Row(f"{work}: bytes fetched", f"{sent / 1e6:.1f} MB", 100 * sent / GIB, 2, "%")
+        yield beside(f"{work}, 10 MB/s", costs, "Xet", 0.1)
+        for file in folder.glob("*.gguf"):
+            file.unlink()
 
 
 def new_weights(folder: Path) -> Iterator[Row]:

@@ -31,7 +31,6 @@ _LARGEST_HEADER_BYTES = 64 << 20
 _KEPT_HEADER_BYTES = 32 << 20  # for all of a repo's files together
 _CANDIDATES = 3  # for each file
 _SAMPLES, _SAMPLE_BYTES = 17, 2048
-_PIECE_BYTES = 4 << 20
 _FILES_AT_ONCE = 4
 
 
@@ -148,7 +147,7 @@ def _build(download: Download, start: int, old: Path, shift: int) -> None:
 
     def pieces() -> Iterator[bytes]:
         hashing, end = helper.submit(hasher.update, header), start
-        for piece in read_range(old, start + shift, size + shift, _PIECE_BYTES):
+        for piece in read_range(old, start + shift, size + shift):
             previous, hashing = hashing, helper.submit(hasher.update, piece)
             yield piece
             previous.result()

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import os
 import re
-import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path
 
-from huggingface_hub import constants
+from huggingface_hub import constants, errors, get_token
 
 from modelvet_hub.model.errors import UsageError
 from modelvet_hub.version import __version__
@@ -20,8 +18,6 @@ DEFAULT_RETRY_SECONDS = 40.0
 _HUB_ADDRESSES = ("https://huggingface.co", "https://hf.co", "https://hub-ci.huggingface.co")
 _HEADER_VALUE = re.compile(r"(?:[!-~][ -~]*)?")
 _WEB_ADDRESS = re.compile(r"https?://[^/\s]+")
-_ACCESS_TOKEN = re.compile(r"hf_[A-Za-z0-9]{34}\s*")  # unlike an OAuth token, it is never renewed
-_OTHER_LOGINS = ("HF_OIDC_RESOURCE", "HUGGING_FACE_HUB_TOKEN", "COLAB_RELEASE_TAG")
 _LONGEST_TIMEOUT = 3600.0  # sockets refuse the huge values that people set to mean "never"
 
 
@@ -42,7 +38,7 @@ class HubSettings:
         if self.uses_login:
             # If renewing fails, the first token may still be good. The Hub will say if it is not.
             with suppress(Exception):
-                if (token := _saved_token()) and _HEADER_VALUE.fullmatch(token):
+                if (token := get_token()) and _HEADER_VALUE.fullmatch(token):
                     headers["authorization"] = f"Bearer {token}"
         return headers
 
@@ -108,30 +104,12 @@ def _token_to_send(given: bool | str | None) -> str | None:
         return given
     if given is False or (given is None and constants.HF_HUB_DISABLE_IMPLICIT_TOKEN):
         return None
-    token = _saved_token()
+    token = get_token()
     if given and not token:
-        from huggingface_hub import errors
-
         raise errors.LocalTokenNotFoundError(
             "A token is required (token=True), but none is saved. Run `hf auth login`."
         )
     return token
-
-
-def _saved_token() -> str | None:
-    """Return what `get_token` does. Importing that takes a fifth of a cached pull's time.
-
-    So a plain access token, or the lack of any, is read here. All else is left to the library.
-    """
-    if "huggingface_hub.utils" not in sys.modules and not any(map(os.getenv, _OTHER_LOGINS)):
-        with suppress(OSError, ValueError):
-            file = Path(constants.HF_TOKEN_PATH)
-            token = os.getenv("HF_TOKEN") or (file.read_text() if file.exists() else "")
-            if _ACCESS_TOKEN.fullmatch(token) or not (token or "google.colab" in sys.modules):
-                return token.strip() or None
-    from huggingface_hub import get_token
-
-    return get_token()
 
 
 def _retry_seconds() -> float:

@@ -27,13 +27,13 @@ _F_BARRIERFSYNC = 85  # macOS: what was flushed reaches the medium before any la
 _P = TypeVar("_P", bound=PurePath)
 
 
-def read_range(path: Path, start: int, end: int, most: int = CHUNK_BYTES) -> Generator[bytes]:
+def read_range(path: Path, start: int, end: int) -> Generator[bytes]:
     """Yield the bytes from `start` up to `end`, a chunk at a time."""
     with path.open("rb", buffering=0) as file:
         file.seek(start)
         while start < end:
             check_cancelled()
-            chunk = file.read(min(most, end - start))
+            chunk = file.read(min(CHUNK_BYTES, end - start))
             if not chunk:
                 raise CouldNotCheck(f"{path} became shorter while it was being read.")
             start += len(chunk)

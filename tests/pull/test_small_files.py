@@ -25,3 +25,12 @@ def test_what_comes_back_from_the_spool_is_confirmed_again(hub, here, monkeypatc
     monkeypatch.setattr(spool.Spool, "_read", lambda _, start, length: bytes(length))
     hub.add("org/m", FILES)
     assert here.cli("pull", "org/m").returncode != 0 and not here.published()
+
+
+def test_a_cached_pull_does_not_parse_a_chat_template_again(hub, machine):
+    template = '{"chat_template": "{% for m in messages %}{{ m }}{% endfor %}"}'
+    hub.add("org/m", {"config.json": "{}", "tokenizer_config.json": template})
+    assert machine.cli("pull", "org/m").returncode == 0
+    done = machine.python("-X", "importtime", "-m", "modelvet_hub", "pull", "org/m")
+    loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert done.returncode == 0 and "requests" in loaded and "jinja2" not in loaded
