@@ -10,7 +10,6 @@ import pytest
 
 from modelvet_hub import safe_hf_hub_download, safe_snapshot_download, scan
 from testkit import models
-from testkit.exports import onnx_model
 from testkit.faults import on
 
 WEIGHTS = models.safetensors(1 << 20)
@@ -42,13 +41,13 @@ def test_a_snapshot_with_files_left_out_is_listed_and_complete(hub, here, where,
 
 @needs_trees
 def test_a_minimal_snapshot_is_complete_and_a_fuller_pull_lists_the_rest(hub, here):
-    commit = hub.add("org/m", FILES | {"onnx/model.onnx": onnx_model()})
+    commit = hub.add("org/m", FILES | {"onnx/model.ort": bytes(1 << 20)})
     listed = here.cache / f"models--org--m/trees/{commit}.json"
     safe_snapshot_download("org/m", minimal=True)
     assert hf.snapshot_download("org/m", local_files_only=True)
     assert "onnx" not in listed.read_text()
     safe_snapshot_download("org/m")
-    assert "onnx/model.onnx" in listed.read_text()
+    assert "onnx/model.ort" in listed.read_text()
 
 
 @needs_trees
