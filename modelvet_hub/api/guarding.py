@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from importlib import import_module
 from typing import Any
@@ -72,11 +72,14 @@ class GatedDownloads:
             return self._call("safe_snapshot_download", arguments)
 
     def is_intact(self, **arguments: Any) -> bool:
-        # A cache that another client filled may lack the repo's signature.
-        if not uses_signatures(self.policy):
-            arguments["local_files_only"] = True
         with self._reporting_refusals():
             try:
+                # A cache that another client filled may lack the repo's signature, its licence or
+                # the commit's date. The Hub is asked then.
+                if not uses_signatures(self.policy):
+                    with suppress(ConnectionError):
+                        self._call("safe_hf_hub_download", {**arguments, "local_files_only": True})
+                        return True
                 self._call("safe_hf_hub_download", arguments)
             except ModelRejectedError as error:
                 findings = error.report.repos[0].all_findings()

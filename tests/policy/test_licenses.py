@@ -5,7 +5,7 @@ from pathlib import Path
 import huggingface_hub as hf
 import pytest
 
-from modelvet_hub import ModelRejectedError, Policy, audit, safe_hf_hub_download, scan
+from modelvet_hub import ModelRejectedError, Policy, audit, guard, safe_hf_hub_download, scan
 from modelvet_hub.gate.decide import decide
 from modelvet_hub.gate.evidence import Evidence
 from modelvet_hub.model.errors import CouldNotCheck, Incomplete
@@ -128,3 +128,14 @@ def test_an_unknown_licence_outranks_an_incomplete_copy_which_callers_may_use():
     evidence = Evidence("org/m", Selection(), "main", provenance=Provenance(card_unknown=True))
     failure = decide(evidence.ended_by(Incomplete("It lacks a file.")), DENYING).failure
     assert type(failure) is CouldNotCheck
+
+
+@pytest.mark.parametrize("rules", [ALLOWING, Policy(min_age="7 days")], ids=["licence", "age"])
+def test_the_guard_asks_the_hub_for_what_another_clients_cache_lacks(history, here, rules):
+    history.push("org/good", {"a.txt": "a"}, card={"license": "mit"})
+    history.push("org/bad", {"a.txt": "a"}, card={"license": "gpl-3.0"}, age=1)
+    good, _ = (hf.hf_hub_download(repo, "a.txt") for repo in ("org/good", "org/bad"))
+    with guard(rules):
+        assert hf.try_to_load_from_cache("org/good", "a.txt") == good
+        with pytest.raises(ModelRejectedError):
+            hf.try_to_load_from_cache("org/bad", "a.txt")
