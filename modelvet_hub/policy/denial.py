@@ -10,6 +10,7 @@ from typing import Any
 from modelvet_hub.model.address import parse_address
 from modelvet_hub.model.errors import UsageError
 from modelvet_hub.model.findings import Finding
+from modelvet_hub.model.listing import is_hex_id
 from modelvet_hub.model.wording import quoted
 from modelvet_hub.policy import fields
 from modelvet_hub.policy.waiver import matches_repo
@@ -79,8 +80,10 @@ class Denial:
 
     @property
     def ref(self) -> str | None:
-        """The banned revision, if it is a branch or a tag and so has to be looked up."""
-        return None if self.commit else self.revision
+        """The banned revision, if it may be a branch or a tag and so has to be looked up."""
+        # A tag such as 20240806 also reads as the start of a commit id.
+        is_commit = self.commit and (is_hex_id(self.commit) or not self.commit.isdigit())
+        return None if is_commit else self.revision
 
     @property
     def finding(self) -> Finding:

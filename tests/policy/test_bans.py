@@ -206,3 +206,11 @@ def test_a_folder_is_not_banned_for_what_its_path_looks_like(here):
 def test_a_ban_that_could_never_match_is_an_error(entry, cause):
     with pytest.raises(ValueError, match=cause):
         Policy(denials=[entry])
+
+
+def test_a_tag_of_digits_is_banned_as_its_commit(hub, here, policy):
+    bad = hub.add("org/m", FILES)
+    hub.add("org/m", FILES, revision="20240806")
+    assert bad in deny(here, "org/m@20240806").stdout
+    policy('[[denials]]\nrepo = "org/m"\nrevision = "20240806"\nreason = "Reported"')
+    assert is_banned(here, "audit", "org/m")
