@@ -115,7 +115,7 @@ def contents_of(path: Path, downloads_apart: bool = False) -> Found:
     """
     root = path.resolve()
     walk = _Walk(root)
-    if address := _revision_at(root):
+    if address := revision_at(root):
         return Found([Place(path, address)])
     if not path.is_dir():
         return Found([Place(path)])
@@ -147,7 +147,7 @@ def pulled_from(folder: Path) -> Listing | None:
 def _as_download(folder: Path, listing: Listing) -> Listing:
     """Add the commit and the repo to the listing of a folder that is, or is part of, a download."""
     for root in (folder, *folder.parents):
-        if address := _revision_at(root):
+        if address := revision_at(root):
             listing = replace(
                 listing, commit=root.name, canonical_repo=address.repo, repo_type=address.repo_type
             )
@@ -184,7 +184,7 @@ class _Walk:
 
     def claims(self, path: Path) -> bool:
         """Whether a file or folder is accounted for here, and so is not a plain one."""
-        if address := _revision_at(path):
+        if address := revision_at(path):
             self.revisions.append(Place(path, address))
         elif quarantine := Quarantine.at(path):
             self.quarantines.append(quarantine)
@@ -284,7 +284,7 @@ def _saved_listing(private: Path, commit: str) -> Listing | None:
     return saved.listing if saved else None
 
 
-def _revision_at(path: Path) -> Address | None:
+def revision_at(path: Path) -> Address | None:
     """The repo of which this folder is a cached revision."""
     is_snapshot = path.parent.name == "snapshots" and is_hex_id(path.name) and path.is_dir()
     return _cached_repo(repo_above(path.parent)) if is_snapshot else None

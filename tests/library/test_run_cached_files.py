@@ -49,3 +49,12 @@ def test_a_guarded_python_keeps_the_real_cache(here, snapshot):
     program = "import huggingface_hub as hub; print(hub.hf_hub_download('org/m', 'good.gguf'))"
     done = here.cli("run", "--", sys.executable, "-c", program)
     assert done.stdout.strip() == str(snapshot / "good.gguf")
+
+
+def test_a_file_that_could_not_be_checked_is_seen_once_it_can_be(hub, here):
+    hub.add("org/m", {"good.gguf": GOOD}, card={"license": "mit"})
+    huggingface_hub.hf_hub_download("org/m", "good.gguf")
+    (here.cwd / "modelvet.toml").write_text('allowed-licenses = ["mit"]')
+    assert seen(here) == set()
+    assert here.cli("pull", "org/m", "good.gguf").returncode == 0
+    assert seen(here) == {GOOD}

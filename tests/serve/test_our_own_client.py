@@ -6,6 +6,7 @@ from modelvet_hub import ModelRejectedError, Policy, guard, safe_hf_hub_download
 from testkit import faults, models
 from testkit.hub import Reply
 from testkit.machine import blocked_by, words
+from testkit.serving import eventually
 
 PICKLED = {"config.json": "{}", "m.pkl": models.CODE_PICKLE}
 APPROVED = '[[waivers]]\nrule = "pickle.code"\nrepo = "org/*"\nreason = "Read by us."\n'
@@ -61,6 +62,19 @@ def test_only_a_server_that_is_trusted_by_name_can_approve(team, machine, approv
         done = machine.cli("pull", "org/m", env=env | {"MODELVET_TRUSTED_SERVER": trusted})
         assert done.returncode == code
     assert "Approved by the team's server" in words(done.stderr)
+
+
+def test_run_hides_a_cached_file_once_its_approval_is_known_to_be_revoked(team, machine, tmp_path):
+    server = team(APPROVED)
+    env = {"HF_ENDPOINT": server.endpoint, "MODELVET_TRUSTED_SERVER": server.endpoint}
+    env["HF_HUB_CACHE"] = str(machine.cache)
+    listing = ("run", "--", "sh", "-c", 'ls "$HF_HUB_CACHE"/*/snapshots/*')
+    machine.cli("pull", "org/m", env=env)
+    assert "m.pkl" in machine.cli(*listing, env=env).stdout
+    (tmp_path / "team.toml").write_text("")
+    eventually(lambda: server.file("m.pkl").status == 403)
+    assert machine.cli("pull", "org/m", env=env).returncode == 1
+    assert machine.cli(*listing, env=env).stdout.split() == ["config.json"]
 
 
 def test_the_guard_keeps_an_approval_for_offline_use(team, here):
