@@ -5,6 +5,7 @@ from __future__ import annotations
 import glob
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,10 +13,12 @@ from modelvet_hub import gate
 from modelvet_hub.api.context import offline_context
 from modelvet_hub.api.policy_flags import PolicyFlags, bound_lock
 from modelvet_hub.api.quarantining import quarantine_refused
+from modelvet_hub.gate.approvals import with_server_approvals
 from modelvet_hub.gate.decide import decide
 from modelvet_hub.gate.evidence import Evidence
+from modelvet_hub.model.address import Address, parse_address
 from modelvet_hub.model.conversion import Conversion
-from modelvet_hub.model.errors import CouldNotCheck, describe
+from modelvet_hub.model.errors import CouldNotCheck, UsageError, describe
 from modelvet_hub.model.findings import Finding
 from modelvet_hub.model.listing import Listing
 from modelvet_hub.model.observer import NoticesOnly, Observer
@@ -140,7 +143,7 @@ class Scanner:
         include = () if is_folder else (glob.escape(place.path.name),)
         origin = FolderOrigin(place, hash_files=self._hash_all)
         verdict = gate.vet(
-            self._context,
+            with_server_approvals(self._context, _downloaded_from(place)),
             gate.Request(
                 origin, Selection(include=include, exact=True), all_sha256=bool(self._lock)
             ),
@@ -155,7 +158,7 @@ class Scanner:
         if self._lock and not evidence.failure and evidence.listing.entries:
             evidence = self._against_lock(evidence, is_folder, conversions)
         if evidence is not verdict.evidence:
-            verdict = decide(evidence, self._policy)
+            verdict = decide(evidence, verdict.policy)
         return replace(
             verdict.report,
             revision=place.revision,
@@ -212,6 +215,14 @@ class Scanner:
                 findings=(finding,),
             )
             yield decide(evidence, self._policy).report
+
+
+def _downloaded_from(place: Place) -> Address | None:
+    """Return the repo that was pulled into a local folder, if its records name one."""
+    with suppress(OSError, CouldNotCheck, UsageError):
+        if not place.address and (name := place.listing().current_name):
+            return parse_address(name)
+    return None
 
 
 def _entry_for(lock: Lock, evidence: Evidence) -> LockedRepo | None:

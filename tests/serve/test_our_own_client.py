@@ -109,3 +109,13 @@ def test_a_server_tells_only_of_the_repo_that_is_asked_for_and_may_be_seen(team,
     server = team(APPROVED.replace("org/*", "org/secret"))
     assert server.ask("/api/models/org/m/modelvet-approvals/main").json()["waivers"] == []
     assert server.ask("/api/models/org/secret/modelvet-approvals/main").status == 401
+
+
+@pytest.mark.parametrize("scanned", ["--locked", "out", "out/m.pkl"])
+def test_a_scan_accepts_what_was_pulled_under_the_servers_approval(team, machine, scanned):
+    endpoint = team(APPROVED).endpoint
+    env = {"HF_ENDPOINT": endpoint, "MODELVET_TRUSTED_SERVER": endpoint}
+    for command in (["lock"], ["pull"], ["pull", "--local-dir", "out"]):
+        assert machine.cli(*command, "org/m", env=env).returncode == 0
+    assert machine.cli("scan", scanned, env=env).returncode == 0
+    assert machine.cli("scan", scanned).returncode == 1
