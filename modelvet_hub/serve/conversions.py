@@ -62,7 +62,7 @@ class ConvertingGate(RepoGate):
         on_accepted: Callable[[RepoReport, bool], None],
     ) -> tuple[Path, RepoReport]:
         verdict = self._convert(listing, entry.path, on_accepted)
-        self._note_approvals(verdict.report, entry.path)
+        self._note_approvals(verdict.report, entry)
         done = (each.file.conversion for each in verdict.deliverable())
         return next(c.file for c in done if c and c.result.path == entry.path), verdict.report
 

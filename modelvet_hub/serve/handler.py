@@ -47,6 +47,7 @@ class GatedReplies:
         files, listings = FileReplies(access, deliveries), ListingReplies(access)
         ollama, xet = OllamaReplies(access, files), XetReplies(access, deliveries, tickets)
         expanded = ExpandedListings(access, listings, relay)
+        self._listings = listings
         self._answers = {
             RouteKind.FILE: files.resolve,
             RouteKind.INFO: expanded.info,
@@ -69,6 +70,8 @@ class GatedReplies:
         line.authorization = client_authorization(line.authorization)
         visit = await self.access.visit(route.address, {"Authorization": line.authorization})
         line.commit = visit.commit
+        if route.kind is RouteKind.FILE:
+            await self._listings.require_none_recalled(exchange, visit)
         return await self._answers[route.kind](exchange, visit)
 
     async def _approvals(self, exchange: Exchange, visit: Visit) -> web.StreamResponse:

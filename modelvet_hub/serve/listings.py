@@ -91,6 +91,22 @@ class ListingReplies:
         self, exchange: Exchange, visit: Visit
     ) -> tuple[Mapping[str, Entry], list[tuple[str, str]]]:
         """Return the files that a client is shown, and the headers that tell of the others."""
+        listed = await self._listed(exchange, visit)
+        exchange.line.add_findings(listed.report)
+        exchange.line.left_out = [file.path for file in listed.report.files]
+        return listed.entries, [*warning_headers(listed.report), *_left_out_headers(listed)]
+
+    async def require_none_recalled(self, exchange: Exchange, visit: Visit) -> None:
+        """Treat the HEAD of a file as a revision lookup, if that is what the client uses it for."""
+        if _checks_a_cached_copy(exchange) and recalls.may_concern(visit.gate, visit.commit):
+            try:
+                with suppress(CouldNotCheck):  # the file's own answer will tell
+                    await self._listed(exchange, visit)
+            except Refused as refusal:
+                if refusal.recalled:
+                    raise
+
+    async def _listed(self, exchange: Exchange, visit: Visit) -> Listed:
         # What a gated repo shows depends on the token, and what an outage leaves is short-lived.
         is_lasting = not (visit.resolved.gated or visit.hub_is_down)
 
@@ -106,9 +122,7 @@ class ListingReplies:
             exchange.line.listing = await self._access.listing(visit)
             check = partial(recalls.require_none_recalled, visit.gate, visit.resolved, listed)
             await self._access.ask(visit, "recalls", check)
-        exchange.line.add_findings(listed.report)
-        exchange.line.left_out = [file.path for file in listed.report.files]
-        return listed.entries, [*warning_headers(listed.report), *_left_out_headers(listed)]
+        return listed
 
     async def _require_a_gguf(self, visit: Visit, entries: Mapping[str, Entry]) -> None:
         """Refuse the listing if every GGUF is refused. llama.cpp shows a reason nowhere else."""
@@ -120,10 +134,15 @@ class ListingReplies:
 
 def _checks_a_cached_copy(exchange: Exchange) -> bool:
     """Tell whether a client may load a whole model from its cache once it has this reply."""
+    request, route = exchange.request, exchange.route
+    agent, names_commit = request.headers.get("User-Agent", ""), is_hex_id(route.address.ref)
     # Our own client describes a commit on its way to single files, each of which it asks about.
-    is_ours = "modelvet-hub/" in exchange.request.headers.get("User-Agent", "")
-    route = exchange.route
-    return route.kind is RouteKind.INFO and not (is_ours and is_hex_id(route.address.ref))
+    is_ours = "modelvet-hub/" in agent
+    if route.kind is RouteKind.FILE:
+        # transformers 4 and early 5 learn the commit from the HEAD of a config, and ask no more.
+        is_loader = "transformers/" in agent and not is_ours
+        return request.method == "HEAD" and is_loader and not names_commit
+    return route.kind is RouteKind.INFO and not (is_ours and names_commit)
 
 
 def _left_out_headers(listed: Listed) -> list[tuple[str, str]]:

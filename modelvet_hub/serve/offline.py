@@ -105,7 +105,7 @@ class OfflineGate(RepoGate):
     ) -> tuple[Path, RepoReport]:
         report = self.vet(listing, entry.path)
         on_accepted(report, False)
-        self._note_approvals(report, entry.path)
+        self._note_approvals(report, entry)
         return self.cached_path(listing, entry), report
 
     def _is_for_all(self, commit: str) -> bool:

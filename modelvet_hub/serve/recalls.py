@@ -2,21 +2,26 @@
 
 A client with a cached model asks only for the revision, or sends a HEAD, and those get no verdict.
 So these checks run there. They read nothing unless the policy has a ban, or a waiver was once used
-for the commit. Each raises a Refused that is `recalled`. All but `may_concern` run in threads.
+in the repo. Each raises a Refused that is `recalled`. All but `may_concern` run in threads.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 from itertools import islice
 
 from modelvet_hub.model.errors import CouldNotCheck, WrongBytes
 from modelvet_hub.model.listing import Entry, Listing
+from modelvet_hub.model.reports import Outcome, RepoReport
+from modelvet_hub.policy.judging import judge
 from modelvet_hub.policy.policy import denial_for, denies_by_digest
-from modelvet_hub.serve.refusals import Refused
+from modelvet_hub.rules import CATALOGUE
+from modelvet_hub.serve.refusals import PARTLY_READ, Refused
 from modelvet_hub.serve.repo_gate import Listed, RepoGate
 from modelvet_hub.system.memo import Memo
+from modelvet_hub.usage.database import findings_from_json
 
 MAX_APPROVED_CHECKED = 32  # of one commit's files, at each lookup
 # A listing gives no sha256 for a file outside LFS. Those in the cache are hashed, and so many more.
@@ -58,12 +63,12 @@ def may_concern(gate: RepoGate, commit: str, entry: Entry | None = None) -> bool
         not (entry and entry.lfs) or denial_for(policy, sha256=entry.etag)
     ):
         return True
-    return gate.bans_a_branch or gate.records.approved(commit).exist()
+    return gate.bans_a_branch or _was_approved(gate, commit, entry)
 
 
 def require_not_recalled(gate: RepoGate, listing: Listing, entry: Entry) -> None:
-    """Refuse a file that is banned, or that is refused in a commit where a waiver was used."""
-    was_approved = gate.records.approved(listing.commit).exist()
+    """Refuse a file that is banned, or that is refused though a waiver once let it through."""
+    was_approved = _was_approved(gate, listing.commit, entry)
     if was_approved or gate.bans_a_branch or _is_banned(gate, listing, entry):
         _require_pass(gate, listing, [entry.path], was_approved)
 
@@ -78,9 +83,22 @@ def require_none_recalled(gate: RepoGate, resolved: Listing, listed: Listed) -> 
             fetches -= not is_known
             if (is_known or fetches >= 0) and _is_banned(gate, listing, entry):
                 _require_pass(gate, listing, [entry.path], was_approved=False)
+        for path in listed.entries.keys() - listing.entries.keys():  # the conversions
+            if ban := denial_for(gate.shared.policy, sha256=listed.entries[path].etag):
+                raise gate.refusal(ban.finding, listing.commit)
     # Without its waiver, a file may be one that is merely left out, and the model is then fine.
-    approved = (p for p in gate.records.approved(listing.commit).values() if p in listed.entries)
-    _require_pass(gate, listing, islice(approved, MAX_APPROVED_CHECKED), was_approved=True)
+    noted, excused = set(gate.records.approved(listing.commit).values()), gate.records.excused
+    approved = (p for p, e in listed.entries.items() if p in noted or excused.get(str(e.etag)))
+    if noted or excused.exist():
+        _require_pass(gate, listing, islice(approved, MAX_APPROVED_CHECKED), was_approved=True)
+
+
+def _was_approved(gate: RepoGate, commit: str | None, entry: Entry | None) -> bool:
+    """Tell whether a waiver was used for this commit, or in any commit for this file's bytes."""
+    excused = gate.records.excused
+    if gate.records.approved(commit).exist():
+        return True
+    return excused.get(str(entry.etag)) is not None if entry else excused.exist()
 
 
 def _is_banned(gate: RepoGate, listing: Listing, entry: Entry) -> bool:
@@ -101,7 +119,26 @@ def _require_pass(
     for path in paths:
         try:
             with suppress(CouldNotCheck):  # the GET will tell
-                gate.vet(listing, path)
+                _require_still_excused(gate, listing, gate.vet(listing, path))
         except Refused as refusal:
             if was_approved or refusal.recalled:
                 raise Refused(refusal.report, recalled=True) from None
+
+
+def _require_still_excused(gate: RepoGate, listing: Listing, report: RepoReport) -> None:
+    """Judge again what the download of an evicted file found, where ranges cannot show it."""
+    for file, finding in report.all_findings():
+        entry = listing.entries.get(file.path) if file and finding.rule == PARTLY_READ else None
+        if file and entry and (noted := gate.records.excused.get(str(entry.etag))):
+            sha256, _, text = noted.partition(" ")
+            policy, found = gate.shared.policy, findings_from_json(text)
+            judged = [
+                judge(
+                    policy, replace(f, waiver=None), report.repo, sha256, file.path, listing=listing
+                )
+                for f in found
+                if f.rule in CATALOGUE  # an upgrade may drop a rule
+            ]
+            if blocking := [each for each in judged if each.blocks]:
+                refused = replace(file, sha256=sha256, findings=blocking, outcome=Outcome.REJECTED)
+                raise Refused(replace(report, files=[refused]))

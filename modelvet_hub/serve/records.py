@@ -3,6 +3,7 @@
     .modelvet-serve/1/<repo>/public/   the commit of each revision, while the repo is public
                             ollama/    manifests that passed, and the blobs the Hub made for them
                             approved/  for each commit, files that a waiver let through
+                            excused/   for the bytes of such a file, in any commit, the findings
                             sent/      see `sent_bytes`
                             locks/     the locks that keep replicas from downloading a file twice
 
@@ -34,6 +35,7 @@ class RepoRecords:
         folder = cache_root / FOLDER / _folder_name(upstream, address.name)
         self.public = Texts(folder / "public")
         self.ollama = Texts(folder / "ollama")
+        self.excused = Texts(folder / "excused")  # by etag: the sha256, a space and the findings
         self.sent = folder / "sent"
         self.locks = folder / "locks"
         self._approved = folder / "approved"

@@ -33,7 +33,7 @@ _MAX_BODY_BYTES = 3500  # our own client reads no more of an error than 4 KiB
 # Within a message, in the characters that a header needs for them.
 _MAX_CONTACT, _MAX_REASONS, _MAX_FINDING = 200, 900, 400
 # The server reads such a file whole before a client has it, so the warning of an audit is idle.
-_PARTLY_READ = "repo.partly-read"
+PARTLY_READ = "repo.partly-read"
 _CONVERT = (
     "With convert = true in its policy, the gate serves these tensors as safetensors. If it has "
     "that, load again with force_download=True, and without use_safetensors=False. "
@@ -172,7 +172,7 @@ def _reasons(report: RepoReport, severity: Severity) -> str:
     reasons = [
         f"[{finding.rule}] {f'{quoted(file.path)}: ' if file else ''}{finding.message}"
         for file, finding in report.all_findings()
-        if finding.severity is severity and (finding.blocks or finding.rule != _PARTLY_READ)
+        if finding.severity is severity and (finding.blocks or finding.rule != PARTLY_READ)
     ]
     if not reasons:
         return ""

@@ -32,6 +32,7 @@ from modelvet_hub.serve.records import RepoRecords
 from modelvet_hub.serve.refusals import AskLater, Refused
 from modelvet_hub.store.store import Store
 from modelvet_hub.trust.lockfile import Lock
+from modelvet_hub.usage.database import findings_to_json
 
 T = TypeVar("T")
 
@@ -165,7 +166,7 @@ class RepoGate:
         limit = None if is_cached else self.shared.cache_limit
         with limit.room_for(entry.size) if limit else nullcontext():
             report = require_pass(gate.deliver(context, verdict, store, watcher=watcher))
-        self._note_approvals(report, entry.path)
+        self._note_approvals(report, entry)
         return store.destination(str(listing.commit), entry), report
 
     def refusal(self, finding: Finding, commit: str | None = None) -> Refused:
@@ -185,13 +186,24 @@ class RepoGate:
                 break
         return verdict
 
-    def _note_approvals(self, report: RepoReport, path: str) -> None:
+    def _note_approvals(self, report: RepoReport, entry: Entry) -> None:
         """Write down that the policy excused a finding, so that the file can be recalled later."""
-        for file, finding in report.all_findings():
-            if CATALOGUE[finding.rule].severity is Severity.BLOCK:
+        path = entry.path
+        excused = [
+            (file, finding)
+            for file, finding in report.all_findings()
+            if CATALOGUE[finding.rule].severity is Severity.BLOCK
+        ]
+        own = [(file, finding) for file, finding in excused if file and file.path == path]
+        with suppress(OSError):
+            for file, finding in excused:
                 # A waiver for the whole repo needs only one file to stand for it.
-                with suppress(OSError):
-                    self.records.approved(report.commit).put(path if file else finding.rule, path)
+                self.records.approved(report.commit).put(path if file else finding.rule, path)
+            # A client links cached bytes into each later commit that has them, and sends no GET.
+            if own or (excused and entry.lfs):
+                sha256 = own[0][0].sha256 if own else entry.etag
+                findings = findings_to_json(finding for _, finding in own)
+                self.records.excused.put(str(entry.etag), f"{sha256} {findings}")
 
     @cached_property
     def _patient_context(self) -> gate.Context:

@@ -2,13 +2,15 @@
 
 import hashlib
 import json
+import random
 from datetime import UTC, datetime, timedelta
 
 import pytest
 from huggingface_hub import errors, hf_hub_download, snapshot_download
 
-from testkit import models
-from testkit.serving import eventually
+from testkit import archives, models
+from testkit.serving import MIB, eventually
+from testkit.tensors import saved, weights
 
 NAME, PICKLE = "model.safetensors", "pytorch_model.bin"
 WEIGHTS, CODE = models.safetensors(2000), b"print('hello')\n"
@@ -101,6 +103,49 @@ def test_a_revoked_approval_stops_the_cached_copy_from_loading(hub, under, load)
         with pytest.raises(errors.RevisionNotFoundError, match=r"pickle\.code"):
             load(server, *names)
     assert load(server, "config.json")
+
+
+def test_a_later_commit_with_the_same_bytes_is_recalled_too(hub, under, load):
+    hub.add("org/m", {PICKLE: models.CODE_PICKLE, "README.md": "first"})
+    load(under(WAIVER))
+    hub.add("org/m", {PICKLE: models.CODE_PICKLE, "README.md": "second"})
+    assert load(under(WAIVER))  # with no GET of the pickle
+    server = under("")
+    for names in ([], [PICKLE]):
+        with pytest.raises(errors.RevisionNotFoundError, match=r"pickle\.code"):
+            load(server, *names)
+
+
+def test_an_evicted_archive_that_ranges_cannot_judge_is_recalled(hub, under, load):
+    noise = random.Random(0).randbytes(9 * MIB)
+    tar = archives.tar_of([("a.dat", noise), ("b.pkl", models.CODE_PICKLE), ("c.dat", noise)])
+    hub.add("org/m", {"m.tar.gz": archives.COMPRESSORS["gz"](tar)})
+    load(first := under(WAIVER))
+    next(first.cache.glob("*/blobs/*")).unlink()
+    assert load(under(WAIVER))
+    server = under("")
+    for names in ([], ["m.tar.gz"]):
+        with pytest.raises(errors.RevisionNotFoundError, match=r"pickle\.code"):
+            load(server, *names)
+
+
+def test_a_ban_on_a_conversions_digest_stops_the_snapshot(hub, under, load):
+    hub.add("org/m", {PICKLE: saved(weights()), "config.json": "{}"})
+    load(first := under("convert = true"))
+    server = under(f"convert = true\n{ban(of_digest(first.file(NAME).body))}")
+    with pytest.raises(errors.RevisionNotFoundError, match="Reported"):
+        load(server)
+
+
+@pytest.mark.parametrize(
+    ("policy", "status"), [(WAIVER, 200), ("", 404), (WAIVER + ban(of_digest(CODE)), 404)]
+)
+def test_the_head_of_a_config_is_all_that_older_transformers_asks(hub, under, load, policy, status):
+    hub.add("org/m", {PICKLE: models.CODE_PICKLE, "config.json": "{}", "notes.txt": CODE})
+    load(under(WAIVER))
+    server, agent = under(policy), {"User-Agent": "hf_hub/0.36.2; transformers/4.57.6"}
+    assert server.file("config.json", method="HEAD", headers=agent).status == status
+    assert server.file("config.json", method="HEAD").status == 200
 
 
 def test_revoking_the_approval_of_a_twin_leaves_the_model_usable(hub, under, load):
