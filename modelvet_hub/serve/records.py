@@ -24,6 +24,8 @@ from modelvet_hub.store.disk import write_atomically
 from modelvet_hub.system.ownership import CACHED_REPO
 
 FOLDER = Path(".modelvet-serve", "1")
+# FOLDER marks a cache that clients' tokens have filled, so `serve --offline` must not create it.
+_OFFLINE_FOLDER = FOLDER.with_name(f"{FOLDER.name}-offline")
 _VISIT_SECONDS = 60  # between a client's look at a repo and its first download
 _MANIFEST_SECONDS = 24 * 3600  # between Ollama's request for a manifest and that for its last blob
 
@@ -31,8 +33,10 @@ _MANIFEST_SECONDS = 24 * 3600  # between Ollama's request for a manifest and tha
 class RepoRecords:
     """The records about one repo of one upstream."""
 
-    def __init__(self, cache_root: Path, upstream: str, address: Address) -> None:
-        folder = cache_root / FOLDER / _folder_name(upstream, address.name)
+    def __init__(self, cache_root: Path, upstream: str, address: Address, offline: bool) -> None:
+        is_unmarked = offline and not (cache_root / FOLDER).exists()
+        root = cache_root / (_OFFLINE_FOLDER if is_unmarked else FOLDER)
+        folder = root / _folder_name(upstream, address.name)
         self.public = Texts(folder / "public")
         self.ollama = Texts(folder / "ollama")
         self.excused = Texts(folder / "excused")  # by etag: the sha256, a space and the findings

@@ -77,7 +77,8 @@ class RepoGate:
         self.revision = self.locked.commit if self.locked else address.ref
         self._policy = shared.policy if self.converts else shared.policy_without_convert
         self._context = self._new_context()
-        self.records = RepoRecords(shared.cache_root, self.client().public_endpoint, address)
+        upstream = self.client().public_endpoint
+        self.records = RepoRecords(shared.cache_root, upstream, address, settings.offline)
 
     def client(self) -> Client:
         """Return the client for short questions, which gives up soon."""

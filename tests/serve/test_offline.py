@@ -76,6 +76,18 @@ def test_the_servers_own_policy_and_the_digests_hold(hub, here, offline, tmp_pat
         assert "[policy.denied]" in server.file(NAME).error
 
 
+def test_serving_a_waived_file_hides_no_other_repo(hub, here, offline):
+    hub.add("org/m", FILES)
+    hub.add("org/old", {PICKLE: models.CODE_PICKLE})
+    assert here.cli("pull", "org/m", NAME).returncode == 0
+    assert here.cli("pull", "org/old", "--allow", "pickle.code").returncode == 0
+    with offline(here.cache, "--allow", "pickle.code") as server:
+        assert server.file(PICKLE, "org/old").status == 200
+    with offline(here.cache) as server:
+        assert server.file(NAME).body == FILES[NAME]
+        assert server.file(PICKLE, "org/old", method="HEAD").status == 404  # it is recalled
+
+
 def test_what_a_clients_token_fetched_stays_private(hub, here, serve, offline, tmp_path):
     hub.add("org/m", FILES)
     hub.add("org/private", FILES, token=TOKEN)
