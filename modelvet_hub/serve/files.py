@@ -27,7 +27,7 @@ from modelvet_hub.serve.conversions import find_conversion, source_of
 from modelvet_hub.serve.deliveries import Deliveries, SharedDelivery
 from modelvet_hub.serve.exchange import Exchange, read_at, write
 from modelvet_hub.serve.ranges import ByteRange, UnconfirmedRanges, asked_part
-from modelvet_hub.serve.refusals import Refused, warning_headers
+from modelvet_hub.serve.refusals import PARTLY_READ, Refused, warning_headers
 from modelvet_hub.serve.routes import RouteKind
 from modelvet_hub.serve.shared_calls import SharedCalls
 from modelvet_hub.serve.xet import xet_headers
@@ -164,6 +164,12 @@ def _is_probe(part: ByteRange) -> bool:
     return part.end <= min(HEAD_BYTES, part.size - 1)
 
 
+def _awaits_its_verdict(delivery: SharedDelivery) -> bool:
+    """Tell whether the checks can read the whole file only once it is here."""
+    findings = delivery.report.all_findings() if delivery.report else ()
+    return any(finding.rule == PARTLY_READ for _, finding in findings)
+
+
 async def _send_unconfirmed(
     exchange: Exchange,
     visit: Visit,
@@ -203,6 +209,8 @@ async def _send_while_arriving(
             continue
         most = min(delivery.arrived, part.end if is_probe else part.end - 1)
         end = min(most if is_probe else most - _RESERVE_BYTES, position + _LARGEST_SLICE_BYTES)
+        if not is_probe and _awaits_its_verdict(delivery):
+            end = position  # a client that unpacks as it reads would use what is then refused
         if loop.time() >= drip_at:
             end, drip_at = max(end, min(most, position + 1)), loop.time() + limits.DRIP_SECONDS
         if end > position:
