@@ -17,6 +17,7 @@ from modelvet_hub.model.listing import Entry
 from modelvet_hub.model.repo_layout import Layout
 from modelvet_hub.model.reports import Outcome, RepoReport
 from modelvet_hub.model.selection import Selection
+from modelvet_hub.model.weight_names import onnx_model_of
 from modelvet_hub.model.wording import counted, some
 from modelvet_hub.policy.policy import selection_under
 from modelvet_hub.policy.waiver import matches_path
@@ -24,6 +25,8 @@ from modelvet_hub.report.changes import Disagreement, LockUpdate
 from modelvet_hub.store.disk import write_atomically
 from modelvet_hub.system.typed_path import expanded
 from modelvet_hub.trust.lockfile import Lock, LockedRepo, lock_path, read_lock
+from modelvet_hub.trust.manifest import SIGNATURE_FILES
+from modelvet_hub.trust.openssf import MODEL_SIG
 
 _Key = tuple[str, str]  # a repo's name in lower case, and its revision
 _WHOLE_REPO = "*"
@@ -169,5 +172,13 @@ def _differences(entry: LockedRepo, selections: Sequence[Selection]) -> Iterator
             layout = Layout({path: Entry(path, pins[path].size or 0) for path in chosen})
             chosen -= {path for path in layout.not_minimal() if not selection.spells_out(path)}
         asked_for |= chosen
+    # A signature and an ONNX model's external data come along unasked. The data may have any name,
+    # so beside such a model, it is enough that every selection that was locked is still listed.
+    asked_for.update(
+        SIGNATURE_FILES, [MODEL_SIG], [p for p in pins if onnx_model_of(p) in asked_for]
+    )
+    is_as_locked = entry.selected and set(entry.selected) <= set(map(_spelled, selections))
+    if is_as_locked and any(path.lower().endswith(".onnx") for path in asked_for & pins.keys()):
+        return
     if surplus := sorted(pins.keys() - asked_for):
         yield f"The lock pins {some(surplus)}, which the list does not ask for."

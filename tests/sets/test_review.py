@@ -8,6 +8,7 @@ from markdown_it import MarkdownIt
 from modelvet_hub.api import reviewing
 from modelvet_hub.report import changes
 from testkit import models
+from testkit.exports import external_tensor, onnx_model
 from testkit.hub import Blob
 
 TEMPLATE = "{% for m in messages %}\n{{ m.content }}\n{% endfor %}"
@@ -211,6 +212,17 @@ def test_check_and_prune(hub, machine, locked, listed, cause):
         assert cause in done.stdout
         assert changes_of(machine, "-r", listing, "--prune")
         assert machine.report("lock", "-r", listing, "--check")[1]["agree"]
+
+
+@pytest.mark.parametrize("data", ["model.onnx_data", "weights"])
+def test_check_expects_the_external_data_of_a_listed_onnx_model(hub, machine, data):
+    hub.add("org/m", {"model.onnx": onnx_model([external_tensor(data)]), data: bytes(16), "a": "a"})
+    listed = ("lock", "org/m", "--include", "model.onnx")
+    machine.cli(*listed)
+    assert data in json.loads(lock_text(machine))["repos"][0]["files"]
+    assert machine.cli(*listed, "--check").returncode == 0
+    machine.cli("lock", "org/m", "--include", "a")
+    assert "The lock pins 'a'" in machine.cli(*listed, "--check").stdout
 
 
 def test_prune_keeps_the_entry_of_a_listed_repo_that_fails(hub, machine):
