@@ -43,8 +43,6 @@ class Export:
 
 def prepare_export(context: Context, targets: Sequence[Target]) -> Export:
     """Pull each target, which fetches only what the cache lacks, and gather the set's files."""
-    # An archive holds the Hub's own bytes, or the importer could not check them.
-    context = replace(context, policy=replace(context.policy, convert=False))
     pulls = [pull(context, target.address, target.selection) for target in targets]
     named = zip(targets, pulls, strict=True)
     report = Report([replace(p.report, selection=t.part, origin=t.origin) for t, p in named])
@@ -68,17 +66,30 @@ def _gather(
     store, pins = pulls[0].store, locked.manifest.files
     listing = _whole_listing(pulls, locked.commit)
     siblings = {path for pulled in pulls for path in pulled.verdict.evidence.siblings}
+    # An archive holds the Hub's own bytes, or the importer could not check them. So this origin
+    # knows of no conversion, and a converted file's source goes from the Hub straight into the tar.
+    plain = context.with_policy(replace(context.policy, convert=False))
+    hub = plain.hub(locked.address, plain.store(locked.address))
+    converted = {file.path for pulled in pulls for file in pulled.report.files if file.converted}
     for pulled in pulls:
         for entry in (examined.file.entry for examined in pulled.verdict.deliverable()):
             if not (listed := listing.entries.get(entry.path)) or not listed.etag:
                 listing.entries[entry.path] = entry
-            copy = store.folder(locked.commit) / entry.path
-            blobs.setdefault(pins[entry.path].sha256, OpenFile(entry, copy))
+            if entry.path not in converted:
+                copy = store.folder(locked.commit) / entry.path
+                blobs.setdefault(pins[entry.path].sha256, OpenFile(entry, copy))
+            elif hub.offline and not hub.has_copy(listing, entry):
+                raise CouldNotCheck(
+                    f"The cache holds only the conversion of {quoted(entry.path)}, and an archive "
+                    "needs the file itself. Export it with the Hub at hand."
+                )
+            else:
+                blobs.setdefault(pins[entry.path].sha256, hub.open(listing, entry))
 
     # The importer's gate reads these too, though the selection left them out.
     roles = Roles(listing.references)
     needed = siblings | {p for p in listing.entries if gives_roles(p, roles.of(p))}
-    hub, extras = context.hub(locked.address, store), {}
+    extras = {}
     for path in sorted(needed.union(_FOR_ANY_POLICY) & listing.entries.keys() - pins.keys()):
         try:
             if hub.offline and not hub.has_copy(listing, listing.entries[path]):

@@ -12,6 +12,7 @@ from modelvet_hub.model.errors import CouldNotCheck, WrongBytes
 from modelvet_hub.model.listing import CARD, license_text
 from modelvet_hub.model.observer import NoticesOnly
 from modelvet_hub.model.reports import RepoReport
+from modelvet_hub.model.selection import Selection
 from modelvet_hub.model.wording import some
 from modelvet_hub.origins.archive import ArchiveOrigin
 from modelvet_hub.report.public import Report
@@ -55,7 +56,8 @@ def _import_repo(context: gate.Context, archive: Archive, repo: ArchivedRepo) ->
     place = {"endpoint": context.client.public_endpoint, "repo_type": address.repo_type}
     repo = replace(repo, listing=repo.listing.with_metadata(place))
     repo = _with_the_cards_license(repo, ArchiveOrigin(archive, repo, address, store))
-    request = gate.Request(ArchiveOrigin(archive, repo, address, store), store=store)
+    selection = Selection(convert=context.policy.convert)
+    request = gate.Request(ArchiveOrigin(archive, repo, address, store), selection, store)
     return gate.deliver(context, gate.vet(context, request), store).report
 
 

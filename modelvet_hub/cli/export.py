@@ -26,6 +26,7 @@ def export(
     include: options.Include = None,
     exclude: options.Exclude = None,
     minimal: options.Minimal = False,
+    convert: options.Convert = False,
     locked: options.Locked = False,
     lockfile: options.Lockfile = None,
     cache_dir: Annotated[str | None, Option(metavar="DIR", help="The Hub cache to use.")] = None,
@@ -54,7 +55,7 @@ def export(
         raise UsageError("-o needs the name of a file, or - with a pipe after it.")
     settings = hub_settings(token=token)
     flags = PolicyFlags(
-        policy, allow or (), strict, trusted_keys, require_signature, locked, lockfile
+        policy, allow or (), strict, trusted_keys, require_signature, locked, lockfile, convert
     )
     for_all = Selection((), tuple(include or ()), tuple(exclude or ()), minimal=minimal)
     with terminal.TerminalObserver(quiet) as observer:

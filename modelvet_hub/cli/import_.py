@@ -21,6 +21,7 @@ zstd -dc models.tar.zst | modelvet-hub import - --cache-dir /srv/models
 
 def import_(
     file: Annotated[Path, Argument(metavar="FILE", help="A tar from `export`; - for stdin.")],
+    convert: options.Convert = False,
     locked: options.Locked = False,
     lockfile: options.Lockfile = None,
     cache_dir: Annotated[str | None, Option(metavar="DIR", help="The Hub cache to fill.")] = None,
@@ -44,7 +45,7 @@ def import_(
 
     settings = hub_settings(token=False, offline=True)
     flags = PolicyFlags(
-        policy, allow or (), strict, trusted_keys, require_signature, locked, lockfile
+        policy, allow or (), strict, trusted_keys, require_signature, locked, lockfile, convert
     )
     name = "standard input" if str(file) == "-" else str(file)
     with terminal.TerminalObserver(quiet) as observer:

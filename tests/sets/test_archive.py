@@ -11,6 +11,7 @@ import pytest
 
 from modelvet_hub.store import archive as layout
 from testkit import models
+from testkit.checkpoints import torch_zip
 from testkit.machine import Machine, blocked_by, outcomes
 
 WEIGHTS = models.safetensors(300_000)
@@ -270,3 +271,18 @@ def test_version_1_as_written_by_hand_is_imported(far):
     subprocess.run(["tar", "cf", "v1.tar", *members], cwd=far.cwd, check=True)
     assert far.cli("import", "v1.tar").returncode == 0
     assert (far.cache / f"models--org--tiny/snapshots/{'c' * 40}/a.txt").read_text() == "abc"
+
+
+@pytest.mark.parametrize("flags", [["--convert"], []], ids=["flag", "policy"])
+def test_a_converted_model_crosses_with_no_waiver_and_no_pickle_in_a_cache(
+    hub, machine, far, flags
+):
+    hub.add("org/m", {"config.json": "{}", "pytorch_model.bin": torch_zip()})
+    for each in () if flags else (machine, far):
+        (each.cwd / "modelvet.toml").write_text("convert = true")
+    export, offline = ("export", "org/m", "-o", far.cwd / "set.tar"), {"HF_HUB_OFFLINE": "1"}
+    assert machine.cli(*export, *flags).returncode == 0
+    assert far.cli("import", "set.tar", *flags).returncode == 0
+    assert far.cli("pull", "org/m", "model.safetensors", *flags, env=offline).returncode == 0
+    assert not any(".bin" in path for path in machine.published() + far.published())
+    assert "only the conversion" in machine.cli(*export, *flags, env=offline).stderr
