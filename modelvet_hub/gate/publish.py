@@ -8,12 +8,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+from modelvet_hub.formats.roles import named_by
+from modelvet_hub.formats.table import code_format_by_name
 from modelvet_hub.gate.context import Context
 from modelvet_hub.gate.converting import delivered_to
 from modelvet_hub.gate.decide import Verdict
 from modelvet_hub.gate.download import Download
 from modelvet_hub.gate.inspect import inspection_cache
 from modelvet_hub.model.plan import Reason
+from modelvet_hub.model.repo_layout import Layout, Part
 from modelvet_hub.model.reports import FileReport, Outcome
 from modelvet_hub.store.store import Arrival, Delivery, Store
 
@@ -64,7 +67,13 @@ def _delivery(verdict: Verdict, downloads: Sequence[Download]) -> Delivery:
     left_out = evidence.plan.left_out
     not_minimal = {path for path, out in left_out.items() if out.reason is Reason.NOT_MINIMAL}
     if evidence.selection.locked is not None:  # nor without the files that a lock passes over
-        not_minimal |= evidence.listing.paths - evidence.selection.locked
+        listing = evidence.listing
+        unlocked = listing.paths - evidence.selection.locked
+        # But no lock pins the pickles that a pull leaves out, such as optimizer.pt.
+        if pickles := [p for p in unlocked if code_format_by_name(listing.entries[p].name)]:
+            layout = Layout(listing.entries, named_by(listing.references))
+            skipped.update(path for path in pickles if layout.part(path) is Part.EXTRA)
+        not_minimal |= unlocked - skipped
     return Delivery(
         listing=evidence.listing,
         revision=evidence.revision,

@@ -286,3 +286,12 @@ def test_a_converted_model_crosses_with_no_waiver_and_no_pickle_in_a_cache(
     assert far.cli("pull", "org/m", "model.safetensors", *flags, env=offline).returncode == 0
     assert not any(".bin" in path for path in machine.published() + far.published())
     assert "only the conversion" in machine.cli(*export, *flags, env=offline).stderr
+
+
+@pytest.mark.parametrize(("flags", "code"), [([], 0), (["--exclude", "README.md"], 3)])
+def test_an_import_is_whole_without_the_pickles_that_were_left_out(hub, machine, far, flags, code):
+    hub.add("org/m", A | {"optimizer.pt": torch_zip()})
+    machine.cli("lock", "org/m", *flags)
+    machine.cli("export", "--locked", "-o", far.cwd / "set.tar")
+    assert far.cli("import", "set.tar").returncode == 0
+    assert far.cli("pull", "org/m", env={"HF_HUB_OFFLINE": "1"}).returncode == code
