@@ -245,7 +245,8 @@ class _Walk:
     def _looks_like_a_cache(self, folder: Path) -> bool:
         if _has_shared_blobs(folder / "blobs") or is_record(folder / "CACHEDIR.TAG"):
             return True
-        return any(map(self._repo_at, folder.glob("*s--*")))
+        # A first pull that is refused after its download leaves nothing but its locks.
+        return any(map(self._repo_at, folder.glob("*s--*"))) or any(folder.glob(".locks/*s--*"))
 
     def _pass_over(self, path: Path, what: str) -> None:
         if not path.is_dir() or any(path.iterdir()):

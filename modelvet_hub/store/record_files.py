@@ -23,6 +23,9 @@ _KINDS = [
         (r".*\.metadata|[0-9a-f]{64}", rf"{_ID}\r?\n"),  # a download record
         (r".*\.(metadata|lock)|version\w*\.txt|\.huggingface-shared-blobs", r"\d"),
         (r"[0-9a-f]{64}\.refs", r"(model|dataset|space|kernel)s--"),  # who uses a shared blob
+        (r"[0-9a-f]{32}", rf"{_ID} [\w./-]*\Z"),  # the server's note that a commit is public
+        # The server's usage database, with its write-ahead log and that log's index.
+        (r"usage\.sqlite3(-wal|-shm)?", r"SQLite format 3\0|\x37\x7f\x06|\x18\xe2\x2d\0"),
         (r"CACHEDIR\.TAG", r"Signature: "),
         (r"\.gitignore", r"\*\s*\Z"),
     )

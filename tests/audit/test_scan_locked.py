@@ -9,6 +9,7 @@ import pytest
 from modelvet_hub import scan
 from testkit import models
 from testkit.machine import blocked_by
+from testkit.serving import Served, eventually
 
 WEIGHTS = models.safetensors()
 FILES = {"config.json": b"{}", "model.safetensors": WEIGHTS, "a.txt": b"a"}
@@ -63,3 +64,18 @@ def test_the_lock_that_a_policy_names_binds_a_scan_only_when_asked(here):
     Path("modelvet.lock").rename("team.lock")
     Path("modelvet.toml").write_text('lockfile = "team.lock"')
     assert (here.cli("scan").returncode, here.cli("scan", "--locked").returncode) == (0, 1)
+
+
+def test_a_servers_records_are_no_model(hub, here, tmp_path):
+    here.cli("pull", "--locked")
+    with Served(tmp_path, hub.endpoint, "--cache-dir", here.cache) as served:
+        assert served.file("a.txt").status == 200
+        eventually(lambda: here.cli("scan", "--locked").returncode == 0)  # once it is created
+    assert any(here.cache.rglob("usage.sqlite3"))
+    assert here.cli("scan", "--locked").returncode == 0
+
+
+def test_a_cache_that_holds_only_locks_is_empty(here):
+    (here.cache / ".locks/models--org--m").mkdir(parents=True)
+    (here.cache / ".locks/models--org--m/a.lock").touch()
+    assert blocked_by(here.report("scan", "--locked")[1]) == {"lock.missing-file"}
