@@ -123,6 +123,9 @@ class Inspector:
         before = self.files[path]
         file = OpenFile(before.file.entry, copy, sha256=before.sha256)
         whole = self._examine(file, self._hints(file.entry), [])
+        if self._stored and whole.to_cache and whole.inspection and whole.inspection.findings:
+            # It may be thrown away now, and the next pull must not download it to learn the same.
+            self._stored.put(file.entry, *whole.to_cache)
         self.files[path] = replace(whole, file=before.file, bytes_read=before.bytes_read)
 
     def _with_new_roles(self, inspected: Iterable[Entry]) -> list[Entry]:
@@ -200,6 +203,8 @@ class Inspector:
         remembered = self._audited.get(file.entry, hints) if self._audited else None
         if self._stored and file.copy and file.sha256:  # the copy is known to have its digest
             remembered = self._stored.get(file.entry, hints, file.copy)
+        elif self._stored and not file.copy:  # see `inspect_again`
+            remembered = self._stored.get(file.entry, hints)
         if not remembered:
             return None
         if self._listing.gated and file.remote:  # knowing the bytes is not having access to them

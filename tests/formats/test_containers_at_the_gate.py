@@ -42,3 +42,16 @@ def test_a_nemo_model_is_treated_as_its_checkpoint_would_be(hub, machine, beside
     assert (code, outcomes(report)["asr.nemo"]) == ((0, "skipped") if beside else (1, "rejected"))
     code, report = machine.report("pull", "org/m", "--allow", "pickle.tensors-only")
     assert (code, outcomes(report)["asr.nemo"]) == (0, "accepted")
+
+
+def test_a_file_that_was_left_out_after_its_download_is_not_downloaded_again(hub, machine):
+    nemo = COMPRESSORS["gz"](tar_of([AUDIO, ("./model_weights.ckpt", torch_zip())]))
+    hub.add("org/m", {"asr.nemo": nemo, "model.safetensors": models.safetensors()})
+    for downloads in (True, False):
+        hub.log.clear()
+        code, report = machine.report("pull", "org/m")
+        assert (code, outcomes(report)["asr.nemo"]) == (0, "skipped")
+        assert bool(hub.bytes_sent("asr.nemo")) == downloads
+    code, report = machine.report("pull", "org/m", "--allow", "pickle.tensors-only")
+    assert (code, outcomes(report)["asr.nemo"]) == (0, "accepted")
+    assert next(machine.cache.glob("*/snapshots/*/asr.nemo")).read_bytes() == nemo
