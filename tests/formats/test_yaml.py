@@ -90,6 +90,7 @@ ACCEPTED = {
     "no remote code": "_target_: app.Tokenizer\ntrust_remote_code: false",
     "resolvers": "a: ${eval:'int(${b.c} * 2e3)'}\nd: ${oc.decode:${oc.env:N,8}}\ne: ${add:1,2}",
     "SpeechBrain": "s: !apply:torch.manual_seed [1]\nm: !new:speechbrain.Linear\n  n: !ref <s>",
+    "CosyVoice": "__set_seed4: !apply:torch.cuda.manual_seed_all [1986]",
     "a cycle": "&a [*a]",
     "a template that is no YAML": "{{ if .Values.on }}\na: [\n",
     "a dataset's link": "names: [cat]\ndownload: https://example.org/cats.zip",

@@ -25,7 +25,7 @@ _DATA = re.compile(
     r"|typing\.(Any|Dict|List|Optional|Tuple|Union)|math\.[a-z]\w*|(numpy\.)?random\.seed"
     r"|easydict\.EasyDict|omegaconf\.(dictconfig\.|listconfig\.)?(Dict|List)Config"
     r"|numpy\.(dtype|ndarray|_?core\.multiarray\.(scalar|_reconstruct))"
-    r"|torch\.(Size|device|manual_seed|torch_version\.TorchVersion)"
+    r"|torch\.(Size|device|(cuda\.)?manual_seed(_all)?|torch_version\.TorchVersion)"
 )
 _GENERAL_LIBRARIES = _words(
     """IPython __builtin__ aiohttp boto3 cffi cloudpickle commands cv2 dill distutils fsspec git
