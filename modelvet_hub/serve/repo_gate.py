@@ -118,8 +118,10 @@ class RepoGate:
             # No GET would show these.
             if known.plan.findings or not verdict.refused or Refused(verdict.report).recalled:
                 require_pass(verdict)
-            paths = sorted(known.listing.paths - known.listing.unsafe_paths.keys())
-            entries = {path: known.listing.entries[path] for path in paths}
+            # Some refusals come before the listing. With no file, a download would just succeed.
+            listing = known.listing if known.listing.paths else self.listing(resolved, ())
+            paths = sorted(listing.paths - listing.unsafe_paths.keys())
+            entries = {path: listing.entries[path] for path in paths}
             return Listed(entries, verdict.report, verdict.refused)
         # Anyone may list a gated repo, and an outage hides only what could not be delivered.
         if isinstance(verdict.failure, Unreachable) and not is_offline:

@@ -54,6 +54,7 @@ def test_locked(hub, serve, machine):
     branches = server.ask("/api/models/org/m/refs").json()["branches"]
     assert [branch["targetCommit"] for branch in branches] == [commit]
     assert "[lock." in server.file("b.txt").error
+    assert server.listed("org/other") == {"a.txt"}  # or its download would succeed, with no files
     assert "[lock.not-locked]" in server.file("a.txt", "org/other").error
     assert server.file("absent.txt").status == 404
 
