@@ -62,6 +62,7 @@ class Access:
 
     def __init__(self, settings: HubSettings, gate: ServerGate) -> None:
         self._settings, self._gate = settings, gate
+        self.policy = gate.policy
         # Kept apart, so that slow listings and inspections do not use up the access checks' turns.
         self._checks = SharedCalls(limits.MAX_LOOKUPS)
         self._questions = SharedCalls(limits.MAX_LOOKUPS)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import dataclass
 from typing import BinaryIO
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
+from modelvet_hub.policy.policy import Policy
 from modelvet_hub.serve import limits
 from modelvet_hub.serve.hosts import own_address
 from modelvet_hub.serve.refusals import BadRequest
@@ -30,6 +31,7 @@ class Exchange:
     patience: asyncio.Timeout  # runs out before the client would stop waiting for a reply
     cors_headers: Mapping[str, str]
     secret: str  # what every path of a private gate begins with
+    newer_policy: Callable[[], Policy | None]  # one that has come into force since the request
 
     @property
     def endpoint(self) -> str:

@@ -233,6 +233,7 @@ async def _send_bytes(exchange: Exchange, delivery: SharedDelivery, start: int, 
     while start < end:
         if not transport or transport.is_closing() or not file:
             raise ConnectionResetError
+        recalls.require_not_banned_meanwhile(exchange)
         count, began = min(size, end - start), loop.time()
         try:
             async with asyncio.timeout(limits.SLICE_SECONDS):

@@ -13,6 +13,7 @@ from prometheus_client import CONTENT_TYPE_LATEST
 
 from modelvet_hub.model.reports import RepoReport
 from modelvet_hub.policy.approvals import approvals_document
+from modelvet_hub.policy.policy import Policy
 from modelvet_hub.serve import limits
 from modelvet_hub.serve.access import Access, Visit
 from modelvet_hub.serve.deliveries import Deliveries
@@ -149,10 +150,17 @@ class Handler:
         line.repo = route.address.name
         body = await read_body(request)
         patience = asyncio.timeout(_patience_seconds(request, route))
-        exchange = Exchange(request, body, route, line, patience, cors_headers, self.secret)
+        gated = self.gated
+
+        def newer_policy() -> Policy | None:
+            return None if self.gated is gated else self.gated.access.policy
+
+        exchange = Exchange(
+            request, body, route, line, patience, cors_headers, self.secret, newer_policy
+        )
         try:
             async with patience:
-                response = await self.gated.answer(exchange)
+                response = await gated.answer(exchange)
         except TimeoutError:
             if not patience.expired():
                 raise

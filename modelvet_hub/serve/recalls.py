@@ -2,7 +2,8 @@
 
 A client with a cached model asks only for the revision, or sends a HEAD, and those get no verdict.
 So these checks run there. They read nothing unless the policy has a ban, or a waiver was once used
-in the repo. Each raises a Refused that is `recalled`. All but `may_concern` run in threads.
+in the repo. Each raises a Refused that is `recalled`. Those that take a gate, other
+than `may_concern`, run in threads.
 """
 
 from __future__ import annotations
@@ -18,6 +19,7 @@ from modelvet_hub.model.reports import Outcome, RepoReport
 from modelvet_hub.policy.judging import judge
 from modelvet_hub.policy.policy import denial_for, denies_by_digest
 from modelvet_hub.rules import CATALOGUE
+from modelvet_hub.serve.exchange import Exchange
 from modelvet_hub.serve.refusals import PARTLY_READ, Refused
 from modelvet_hub.serve.repo_gate import Listed, RepoGate
 from modelvet_hub.system.memo import Memo
@@ -36,6 +38,23 @@ def require_not_banned(gate: RepoGate, resolved: Listing) -> None:
     revisions = gate.address.ref, gate.revision, resolved.commit
     if ban := denial_for(gate.shared.policy, *names, revisions=revisions, hub_id=resolved.hub_id):
         raise gate.refusal(ban.finding, resolved.commit)
+
+
+def require_not_banned_meanwhile(exchange: Exchange) -> None:
+    """Refuse a file that was banned during its reply, since its client would load it at once."""
+    line, address = exchange.line, exchange.route.address
+    if (policy := exchange.newer_policy()) and (listing := line.listing):
+        entry = listing.entries.get(str(line.path))
+        if ban := denial_for(
+            policy,
+            address.name,
+            listing.current_name,
+            revisions=[address.ref, line.commit],
+            sha256=line.sha256 or (entry.etag if entry else None),
+            hub_id=listing.hub_id,
+        ):
+            report = RepoReport(address.name, address.ref, line.commit, findings=[ban.finding])
+            raise Refused(replace(report, contact=policy.contact))
 
 
 def require_nothing_banned_was_delivered(gate: RepoGate) -> None:

@@ -1,12 +1,13 @@
 """A running server follows its policy and its lock file."""
 
+import hashlib
 import signal
 
 import pytest
 
 from modelvet_hub.serve.reloading import PolicyFiles
 from testkit import models
-from testkit.serving import MIB, Valve, eventually
+from testkit.serving import MIB, Valve, eventually, read_rest
 
 NAME = "model.safetensors"
 PICKLE = "pytorch_model.bin"
@@ -117,6 +118,18 @@ def test_a_download_from_before_a_ban_gives_nothing_to_a_later_client(hub, serve
     valve.opened.set()
     reply.read()
     assert server.file(NAME).status == 403
+
+
+@pytest.mark.parametrize("by_digest", [False, True])
+def test_a_ban_breaks_off_a_reply_under_way(hub, serve, policy, by_digest):
+    hub.add("org/m", {NAME: (large := models.safetensors(6 * MIB))})
+    valve, server = Valve(hub, 3 * MIB), serve("--policy", policy, limits=QUICK)
+    reply = server.open(f"/org/m/resolve/main/{NAME}")
+    subject = f'sha256 = "{hashlib.sha256(large).hexdigest()}"' if by_digest else 'repo = "org/m"'
+    after(lambda: policy.write_text(f'[[denials]]\n{subject}\nreason = "Reported."'), server)
+    valve.opened.set()
+    assert not read_rest(reply).complete
+    assert "Reported" in server.file(NAME, part=f"{3 * MIB}-").error
 
 
 def test_a_policy_that_appears_later_is_found_and_one_that_vanishes_still_holds(hub, serve):
