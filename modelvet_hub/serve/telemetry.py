@@ -249,7 +249,9 @@ def _usage_kind(line: LogLine) -> Kind | None:
     if line.route in (RouteKind.INFO, RouteKind.REFS):
         return Kind.LOOKED_UP
     # The JavaScript clients ask for one byte to learn whether a file exists.
-    is_probe = line.status == 206 and line.sent == 1
+    # Nor is a look at a file that is not judged yet a delivery, which would close its review.
+    is_unjudged = any(finding["rule"] == "repo.partly-read" for finding in line.findings)
+    is_probe = line.status == 206 and (line.sent == 1 or is_unjudged)
     return Kind.DELIVERED if line.path and line.method == "GET" and not is_probe else None
 
 

@@ -22,3 +22,13 @@ def test_a_client_gets_only_waiting_bytes_until_the_verdict(hub, serve, passes):
     rest = read_rest(reply)
     assert rest.complete == passes
     assert early + rest.body == data if passes else len(rest.body) < 1000
+
+
+def test_a_look_at_its_first_bytes_is_no_delivery(hub, serve):
+    tar = archives.tar_of([("a.dat", NOISE), ("b.pkl", models.CODE_PICKLE), ("c.dat", NOISE)])
+    hub.add("org/m", {"m.tar.gz": archives.COMPRESSORS["gz"](tar), "a.txt": "a"})
+    server = serve()
+    assert server.file("m.tar.gz", part="0-99").status == 206 and server.file("a.txt").complete
+    server.stop()
+    usage = server.machine.cli("usage", "--format", "csv").stdout
+    assert "a.txt" in usage and "m.tar.gz" not in usage
