@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from modelvet_hub.formats.budget import REMOTE_ARCHIVE_STEPS, allowance, archive_allowance
-from modelvet_hub.formats.containers import unpacked_name
+from modelvet_hub.formats.containers import COMPRESSED, unpacked_name
 from modelvet_hub.formats.format import Format
 from modelvet_hub.formats.inspection import (
     HEAD_BYTES,
@@ -38,6 +38,10 @@ _IN_ORDER = sorted(FORMATS, key=lambda row: 1 if row.container else 2 * row.runs
 _APPLE_DOUBLE = b"\x00\x05\x16\x07\x00\x02\x00\x00"
 # What a loader would find even after other bytes: a zip's directory, HDF5, or a tag of Jinja's.
 _FOUND_ANYWHERE = re.compile(rb"PK\x05\x06|\x89HDF\r\n|\{[{%]")
+# Corpora end a name with its language's code, and "pt" is Portuguese. A model that is text is a
+# failed upload, and so is a web page.
+_PORTUGUESE_NAME = re.compile(r"(?!.*(model|weights|checkpoint)).*\.pt", re.IGNORECASE)
+_TEXT = re.compile(rb"(?=\S*\s)(?!\s*<(!doctype )?html)[^\0-\x08\x0e-\x1f]+", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,7 @@ class NameHints:
     kinds: tuple[tuple[str, str], ...]  # each format that is promised, with the kind of file
     may_be_apple_double: bool = False
     unpacked_kinds: tuple[tuple[str, str], ...] = ()  # of the content, if the file is compressed
+    may_be_text: bool = False  # the name promises a pickle only if the content is not text
 
     @classmethod
     def of(cls, name: str, roles: Set[Role] = frozenset()) -> NameHints:
@@ -59,7 +64,8 @@ class NameHints:
             unpacked = _kinds(inner_name, roles)
         else:
             unpacked = tuple(kind for kind in kinds if kind[0] in MAY_BE_COMPRESSED)
-        return cls(kinds, has_apple_double_name(name) and not roles, unpacked)
+        may_be_text = not roles and bool(_PORTUGUESE_NAME.fullmatch(inner_name or name))
+        return cls(kinds, has_apple_double_name(name) and not roles, unpacked, may_be_text)
 
 
 def _kinds(name: str, roles: Set[Role]) -> tuple[tuple[str, str], ...]:
@@ -74,6 +80,8 @@ def inspect_as(hints: NameHints, source: Source, profile: Profile, depth: int = 
     if hints.may_be_apple_double and _is_apple_double(source):
         return Inspection("unknown")
     kinds, head = dict(hints.kinds), source.head[:HEAD_BYTES]
+    if hints.may_be_text and _TEXT.fullmatch(head):
+        kinds = {}  # text can be a pickle too, which its content then shows
     by_name: list[Inspection] = []
     as_code: list[Inspection] = []
     as_container: list[Inspection] = []
@@ -87,6 +95,8 @@ def inspect_as(hints: NameHints, source: Source, profile: Profile, depth: int = 
         if found := _inspect(row, file):
             plain = by_name if kind else by_content
             (as_container if row.container else as_code if row.runs_code else plain).append(found)
+            if row is COMPRESSED and hints.may_be_text:  # the content has answered for the name
+                kinds["pickle"] = OPENED_AS_PICKLE
     return _merged([*by_name, *as_code, *as_container, *by_content])
 
 

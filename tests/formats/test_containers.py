@@ -264,6 +264,24 @@ def test_what_cannot_be_read_is_no_pass(reason):
     assert reason in message(*CANNOT_BE_READ[reason])
 
 
+@pytest.mark.parametrize("method", ["", *COMPRESSORS])
+@pytest.mark.parametrize("archive", [None, "a.zip", "a.tar"])
+def test_portuguese_text_is_no_checkpoint(method, archive):
+    def found(data, name="train.pt"):
+        if method:
+            name, data = f"{name}.{method}", COMPRESSORS[method](data)
+        return rules(archive, ARCHIVES[archive]([(name, data)])) if archive else rules(name, data)
+
+    for text in ("Olá, mundo.\n", "casa\ncão\n", "Bom dia.\n" * 40_000):
+        assert found(text.encode()) == found(text.encode("latin-1")) == []
+    for data in (b"cbuiltins\nprint\n(tR.", b"V" + b"a" * 9000 + b"\n" + CODE_PICKLE, b"\0\1"):
+        assert found(data) == CODE
+    assert found(torch_zip()) == ["pickle.tensors-only"]
+    assert found(b"words", "train.pkl") == CODE
+    if not archive:
+        assert found(b"Not found", "model.pt") == found(b"<html>Sign in</html>") == CODE
+
+
 def test_text_in_an_archive_may_have_a_checkpoints_suffix():
     assert rules("corpus.zip", zip_of([("train.pt", "Olá, mundo.\n".encode())])) == []
     assert rules("corpus.zip", zip_of([("train.pt", b"cbuiltins\nprint\n(tR.")])) == CODE

@@ -55,3 +55,10 @@ def test_a_file_that_was_left_out_after_its_download_is_not_downloaded_again(hub
     code, report = machine.report("pull", "org/m", "--allow", "pickle.tensors-only")
     assert (code, outcomes(report)["asr.nemo"]) == (0, "accepted")
     assert next(machine.cache.glob("*/snapshots/*/asr.nemo")).read_bytes() == nemo
+
+
+def test_a_portuguese_corpus_arrives(hub, machine):
+    text = "Olá, mundo.\n".encode()
+    hub.add("datasets/org/d", {"dev.pt": text, "train.pt.gz": COMPRESSORS["gz"](text)})
+    code, report = machine.report("pull", "datasets/org/d")
+    assert (code, set(outcomes(report).values())) == (0, {"unverified"})

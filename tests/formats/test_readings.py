@@ -131,7 +131,7 @@ def test_which_shards_may_reach_an_unpickler(index_name, shard, unpickled):
 
 def test_a_role_that_the_name_already_promises_adds_no_work():
     name = "pytorch_model-00001-of-00002.bin"
-    assert NameHints.of(name, {Role.WEIGHTS}) == NameHints.of(name) == NameHints.of("other.pt")
+    assert NameHints.of(name, {Role.WEIGHTS}) == NameHints.of(name) == NameHints.of("a.ckpt")
 
 
 def test_a_file_named_as_a_config_is_judged_as_one():

@@ -23,7 +23,8 @@ def inspect(file: Candidate) -> Inspection | None:
         content = Decompressed(method, packed, file.depth)
         if not content.head:
             return None
-        found = inspect_inside(file, NameHints(file.hints.unpacked_kinds), content)
+        hints = NameHints(file.hints.unpacked_kinds, may_be_text=file.hints.may_be_text)
+        found = inspect_inside(file, hints, content)
     except OutOfRequests:
         return Inspection("unknown", unread="its compressed content")
     except Unreadable as error:
