@@ -64,6 +64,9 @@ REFUSED = {
     "a name that is a mapping": "_target_: {_target_: app.name}",
     "a name in other letters": "_target_: \uff4fs.getcwd",
     "NeMo's key": "target: os.getcwd",
+    "NeMo's key, in an everyday module": "target: time.sleep",
+    "NeMo's key, through an everyday module": "target: random._os.getcwd",
+    "Hydra's key, with a metric's name": "_target_: time.elapsed",
     "NeMo's key, computed": "target: ${name}",
     "latent-diffusion's key, computed": "model: {target: '${name}', params: {}}",
     "a lookup": "_target_: hydra.utils.get_method\npath: os.getcwd",
@@ -85,6 +88,7 @@ ACCEPTED = {
     "a comment": "# _target_: os.getcwd\na: 1",
     "a text": "note: 'never write !!python/object/apply:os.getcwd'",
     "a column": "target: price\ndata: {target: '${column}', cls: code.txt}",
+    "a metric": "target: time.elapsed\nstop: {target: queue.length.max}",
     "a missing target": "a: {_target_: '???'}\nb: {_target_: null}\nc: {_target_: }",
     "a lookup": "_target_: hydra.utils.get_class\npath: torch.nn.GELU",
     "no remote code": "_target_: app.Tokenizer\ntrust_remote_code: false",
@@ -142,6 +146,33 @@ CANNOT_BE_READ = {
 def test_what_cannot_be_read_is_no_pass(reason):
     assert rules("a.yaml", CANNOT_BE_READ[reason]) == UNREADABLE
     assert reason in message("a.yaml", CANNOT_BE_READ[reason])
+
+
+HELM = b"""{{- if .Values.autoscaling.enabled }}
+apiVersion: autoscaling/v2
+labels: {app.kubernetes.io/name: {{ include "chart.fullname" . }}}
+targetPort: {{ .Values.http.port }}
+target:
+  averageUtilization: {{ .Values.target }}
+{{- end }}
+"""
+LATIN_1 = "# Télécharger (download) les données.\ntarget: durée\ncls: app.Model\n".encode("latin-1")
+
+
+@pytest.mark.parametrize("text", [HELM, LATIN_1], ids=["Helm", "Latin-1"])
+def test_what_does_not_parse_is_refused_only_if_it_could_call_code(text):
+    assert rules("a.yaml", text) == []
+    for more in (
+        b"target: os.getcwd",
+        b'a: {"cls":os.getcwd}',
+        b"? target # note\n: >-\n  os.getcwd",
+        b"target: ${name}",
+        b'target: "os\\x2egetcwd"',
+        b"_target_: eval",
+        b"a: !!python/name:eval",
+        b"nc: 1\ndownload: print(1)",
+    ):
+        assert rules("a.yaml", text + more) == UNREADABLE, more
 
 
 def test_a_large_file_of_plain_data_arrives():

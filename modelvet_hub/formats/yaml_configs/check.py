@@ -10,7 +10,12 @@ import yaml
 from modelvet_hub.formats.budget import spend
 from modelvet_hub.formats.inspection import Candidate, Inspection, Source
 from modelvet_hub.formats.sources import Buffered, Unreadable, fits
-from modelvet_hub.formats.yaml_configs.names import builds_data, is_dangerous, is_python_name
+from modelvet_hub.formats.yaml_configs.names import (
+    builds_data,
+    is_dangerous,
+    is_python_name,
+    names_nothing,
+)
 from modelvet_hub.model.findings import Finding
 from modelvet_hub.model.wording import human_size, quoted
 
@@ -23,7 +28,9 @@ _STEPS_PER_EVENT = 40
 # A file with none of these holds nothing that the check looks for, and is not parsed: a tag, an
 # anchor, a resolver, one of the keys, or an escape that could spell any of them.
 _TAG_OR_ANCHOR = re.compile(rb"[!&](?<![A-Za-z0-9].)(?![ \t])")
-_MARKS = (b"${", b"target", b"class_path", b"_instantiator", b"cls", b"download", b"\\")
+_MARKS = (b"${", b"_target_", b"class_path", b"_instantiator", b"\\")
+_PLAIN_WORDS = (b"target", b"cls", b"download")  # keys too, but any text may have them
+_DOTTED_NAME = re.compile(rb"(?<![\w./])\w[\w.:]*+(?!/)")
 _PYTHON_TAG = re.compile(r"tag:yaml\.org,2002:python/(object/apply|object/new|object|name|module):")
 _HYPERPYYAML_TAG = re.compile(r"!(new|name|module|apply|applyref):")  # as SpeechBrain uses
 _TEXT_TAG = re.compile(r"tag:yaml\.org,2002:(python/)?(str|unicode)")
@@ -44,7 +51,7 @@ _ARITHMETIC = re.compile(
 
 def inspect(file: Candidate) -> Inspection:
     source = Buffered(file.source)
-    if not _is_worth_parsing(source):
+    if not _has_marks(source, _MARKS + _PLAIN_WORDS):
         return Inspection("yaml")
     walker = _Walker()
     try:
@@ -57,20 +64,34 @@ def inspect(file: Candidate) -> Inspection:
             walker.take(event)
     except (yaml.YAMLError, ValueError, OverflowError) as error:  # the last two: a wild escape
         mark = getattr(error, "problem_mark", None)
-        walker.give_up(
-            f"line {mark.line + 1:,} is not valid YAML" if mark else "it is not YAML text"
-        )
+        if _could_call_code(source):  # another parser may get further than this one
+            walker.give_up(
+                f"line {mark.line + 1:,} is not valid YAML" if mark else "it is not YAML text"
+            )
     except Unreadable as error:
         walker.give_up(f"it {error}")
     return Inspection("yaml", tuple(walker.findings))
 
 
-def _is_worth_parsing(source: Source) -> bool:
+def _could_call_code(source: Source) -> bool:
+    """Judge a file that does not parse, such as a Helm template, by its words alone.
+
+    With none of the marks, a key and the name under it must both be written out.
+    """
+    text = source.read(0, source.size).replace(b"\0", b"")
+    if _has_marks(source, _MARKS) or (b"download" in text and re.search(rb"\b(names|nc)\b", text)):
+        return True
+    names = {match[0].decode() for match in _DOTTED_NAME.finditer(text) if b"." in match[0]}
+    spend(_STEPS_PER_EVENT * len(names))
+    return any(map(_is_dangerous_class, names))
+
+
+def _has_marks(source: Source, marks: tuple[bytes, ...]) -> bool:
     previous = b""
     for chunk in source.chunks(0, source.size):
         spend(len(chunk) / 128)
         text = previous + chunk.replace(b"\0", b"")  # so that UTF-16 reads too
-        if any(mark in text for mark in _MARKS) or _TAG_OR_ANCHOR.search(text):
+        if any(mark in text for mark in marks) or _TAG_OR_ANCHOR.search(text):
             return True
         previous = text[-16:]
     return False
@@ -182,7 +203,7 @@ class _Walker:
             if key in _LOOSE_TARGET_KEYS:
                 if name and computed and (is_root or "params" in settings):
                     self._refuse(value.line, f"computes its {quoted(key)} while it loads")
-                elif name and _looks_like_a_class(name) and is_dangerous(name):
+                elif name and _is_dangerous_class(name):
                     self._refuse(value.line, f"makes a loader call {quoted(name)}")
             elif name is None or computed:
                 self._refuse(value.line, f"computes its {quoted(key)} while it loads")
@@ -208,5 +229,7 @@ class _Walker:
             self.findings.append(Finding("yaml.code", f"Line {line:,} {action}."))
 
 
-def _looks_like_a_class(text: str) -> bool:
-    return "." in text and is_python_name(text) and not _FILE_NAME.fullmatch(text)
+def _is_dangerous_class(text: str) -> bool:
+    """Judge the value of a loose key, which may as well be a file's name or a metric's."""
+    is_name = "." in text and is_python_name(text) and not _FILE_NAME.fullmatch(text)
+    return is_name and is_dangerous(text) and not names_nothing(text)

@@ -5,6 +5,7 @@ Python's standard library and the general libraries that are installed beside ev
 other way round: only the parts that build data, layers and optimisers pass.
 """
 
+import importlib
 import re
 import sys
 
@@ -59,6 +60,16 @@ _DANGEROUS_FUNCTIONS = _words(
 _DANGEROUS_WORDS = _words(
     """cmd download exec execute import pickle pkl popen shell subprocess unpickle write"""
 )
+# Standard modules with everyday names. None has submodules, and importing them does nothing.
+_EVERYDAY_MODULES = _words(
+    """array calendar copy keyword numbers queue random select signal stat statistics time token"""
+)
+
+
+def names_nothing(name: str) -> bool:
+    """Whether this only looks like a name from the standard library, as `time.elapsed` does."""
+    module, attribute, *_ = re.split(r"[.:]", name)
+    return module in _EVERYDAY_MODULES and not hasattr(importlib.import_module(module), attribute)
 
 
 def is_python_name(text: str) -> bool:
