@@ -282,6 +282,18 @@ def test_portuguese_text_is_no_checkpoint(method, archive):
         assert found(b"Not found", "model.pt") == found(b"<html>Sign in</html>") == CODE
 
 
+@pytest.mark.parametrize("name", ["a.zip", "a.tgz"])
+def test_a_config_in_an_archive_may_have_comments_and_is_still_judged(name):
+    def found(text):
+        return rules(name, ARCHIVES[name]([("tool/config.json", text)]))
+
+    text = b'// a "note\n{"url": "http://a/*\\"#", /* b */ %s "c": [1,], # d\r\n}'
+    assert found(text % b"") == []
+    assert found(text % b'"trust_remote_code": true,') == ["config.loads-code"]
+    assert found(text % b"trust_remote_code: true,") == ["config.unreadable"]
+    assert rules("config.json", text % b"") == ["config.unreadable"]
+
+
 def test_text_in_an_archive_may_have_a_checkpoints_suffix():
     assert rules("corpus.zip", zip_of([("train.pt", "Olá, mundo.\n".encode())])) == []
     assert rules("corpus.zip", zip_of([("train.pt", b"cbuiltins\nprint\n(tR.")])) == CODE

@@ -40,18 +40,32 @@ _TOKEN_KEYS = frozenset(
 )
 TEMPLATE_KEYS = _TEXT_KEYS | _TOKEN_KEYS
 _STEPS_PER_TEXT = 10
+# Each matches a string first, to keep it whole.
+_STRING = rb'("(?:[^"\\]|\\.)*+"?)'
+_COMMENT = re.compile(_STRING + rb"|(?://|#)[^\r\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
+_TRAILING_COMMA = re.compile(_STRING + rb"|,(?=\s*+[}\]])", re.DOTALL)
 
 
 def inspect(file: Candidate) -> Inspection | None:
     if not file.kind:
         return _inspect_other_json(file)
+    # An archive may hold any program's config.json, and many programs allow comments.
+    is_lenient = file.depth and fits(file.source, SMALL_FILE_BYTES)
+    parse = _parse_with_comments if is_lenient else parse_json
     return inspect_side_file(
-        file.source, "config", MAX_CONFIG_BYTES, lambda data: _judge(file.kind, data)
+        file.source, "config", MAX_CONFIG_BYTES, lambda data: _judge(file.kind, parse(data))
     )
 
 
-def _judge(kind: str, data: bytearray) -> Inspection:
-    document = parse_json(data)
+def _parse_with_comments(data: bytearray) -> object:
+    try:
+        return parse_json(data.copy())
+    except NotJson:
+        spend(len(data))
+        return parse_json(bytearray(_TRAILING_COMMA.sub(rb"\1", _COMMENT.sub(rb"\1", data))))
+
+
+def _judge(kind: str, document: object) -> Inspection:
     settings = find_settings(document, CODE_KEYS | TEMPLATE_KEYS)
     named = list(named_paths(kind, document))
     templates = inspect_chat_templates(settings)
