@@ -48,9 +48,16 @@ def audit(
 
 
 def audit_targets(
-    context: gate.Context, targets: Sequence[Target], *, all_sha256: bool = False
+    context: gate.Context,
+    targets: Sequence[Target],
+    *,
+    all_sha256: bool = False,
+    to_the_end: bool = False,
 ) -> Report:
-    """Check the targets in parallel, within the context's limit on requests in flight."""
+    """Check the targets in parallel, within the context's limit on requests in flight.
+
+    With `to_the_end`, a model that ranges cannot cover is read whole.
+    """
     observer = context.observer
     context = replace(context, observer=NoticesOnly(observer))
     reports: dict[int, RepoReport] = {}
@@ -64,8 +71,10 @@ def audit_targets(
             all_sha256=all_sha256,
             warn_if_moved=not context.settings.offline,
         )
-        report = gate.vet(context, request).report
-        reports[index] = replace(report, selection=target.part, origin=target.origin)
+        verdict = gate.vet(context, request)
+        if to_the_end:
+            verdict = gate.read_to_the_end(context, verdict, target.address)
+        reports[index] = replace(verdict.report, selection=target.part, origin=target.origin)
         observer.checked()
 
     observer.checking(len(targets))

@@ -40,7 +40,7 @@ def lock_targets(
     With `prune`, the entries and files that the targets do not ask for are dropped.
     """
     context, path, earlier = _without_lock(context)
-    report = audit_targets(context, targets, all_sha256=True)
+    report = audit_targets(context, targets, all_sha256=True, to_the_end=True)
     selections = _selections(context, targets)
     reports: dict[_Key, list[RepoReport]] = defaultdict(list)
     for target, repo in zip(targets, report.repos, strict=True):

@@ -11,9 +11,9 @@
 | convert  | staged checkpoints, if asked   | safetensors files, to be published in their place  |
 | publish  | the staged files               | their paths, by flush and atomic rename            |
 
-`vet` runs the steps up to the verdict, which is all that `audit`, `lock`, `scan` and a dry run
-need. A pull goes on to `deliver`. Each step is the module of its name, and the survey also uses
-`resolve`, `provenance` and `attest`.
+`vet` runs the steps up to the verdict, which is all that `audit`, `scan` and a dry run need. A
+pull goes on to `deliver`, and `lock` to `read_to_the_end`. Each step is the module of its name, and
+the survey also uses `resolve`, `provenance` and `attest`.
 """
 
 from __future__ import annotations
@@ -21,8 +21,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from modelvet_hub.formats.budget import OverBudget
+from modelvet_hub.formats.table import FORMATS
 from modelvet_hub.gate.approvals import with_server_approvals
 from modelvet_hub.gate.attest import attest
 from modelvet_hub.gate.context import Context, Request
@@ -30,7 +33,7 @@ from modelvet_hub.gate.convertible import shards_to_read
 from modelvet_hub.gate.converting import converting
 from modelvet_hub.gate.decide import Verdict, decide
 from modelvet_hub.gate.download import Download, FileFailed, Watcher
-from modelvet_hub.gate.evidence import Evidence
+from modelvet_hub.gate.evidence import Evidence, Examined
 from modelvet_hub.gate.inspect import Inspector
 from modelvet_hub.gate.provenance import trace
 from modelvet_hub.gate.publish import publish
@@ -45,11 +48,16 @@ from modelvet_hub.gate.survey import (
     with_data_files,
 )
 from modelvet_hub.gate.transfer import confirm, staging, transfer
+from modelvet_hub.model.address import Address
 from modelvet_hub.model.errors import UsageError
 from modelvet_hub.model.reports import Outcome
+from modelvet_hub.model.wording import human_size, quoted
+from modelvet_hub.store.cache import CacheStore
 from modelvet_hub.store.store import Store
 
-__all__ = ["Context", "Request", "Verdict", "deliver", "vet"]
+__all__ = ["Context", "Request", "Verdict", "deliver", "read_to_the_end", "vet"]
+
+_MODEL_FORMATS = frozenset(row.name for row in FORMATS if row.weights)
 
 
 def vet(context: Context, request: Request) -> Verdict:
@@ -114,6 +122,44 @@ def deliver(
         return decide(verdict.evidence.blaming(failed.paths, failed.error), context.policy)
     except Exception as error:
         return decide(_ended_by(verdict.evidence, error), context.policy)
+
+
+def read_to_the_end(context: Context, verdict: Verdict, address: Address) -> Verdict:
+    """Reach the verdict that a pull would, where ranges left part of a file unread.
+
+    Such a file is read from the cache, or else from a download that is thrown away.
+    """
+    context = context.with_policy(verdict.policy)
+    try:
+        while examined := _next_unread(verdict, address):
+            known, entry = verdict.evidence, examined.file.entry
+            inspector = Inspector(context, known, None, all_sha256=True)
+            if found := context.store(address).find(str(known.listing.commit), entry):
+                inspector.inspect_again(entry.path, found[0])
+            else:
+                what = f"{quoted(entry.path)} ({human_size(entry.size)}) of {known.repo}"
+                context.observer.notice(f"Downloading {what}, to check all of it.")
+                with TemporaryDirectory(prefix="modelvet-") as folder:
+                    scratch = CacheStore(Path(folder), address, known.repo)
+                    with staging(context, known, [examined], scratch, True, None) as downloads:
+                        transfer(context, downloads)
+                        confirm(context, downloads)
+                        inspector.inspect_again(entry.path, downloads[0].staged.path)
+            verdict = _decided_again(context, inspector, known)
+        return verdict
+    except FileFailed as failed:
+        return decide(verdict.evidence.blaming(failed.paths, failed.error), context.policy)
+    except Exception as error:
+        return decide(_ended_by(verdict.evidence, error), context.policy)
+
+
+def _next_unread(verdict: Verdict, address: Address) -> Examined | None:
+    """Find a file that was read in part. A dataset's archives are too large to fetch for that."""
+    for examined in verdict.deliverable() if verdict.report.outcome is Outcome.ACCEPTED else ():
+        seen = examined.inspection
+        if seen and seen.unread and (address.repo_type == "model" or seen.format in _MODEL_FORMATS):
+            return examined
+    return None
 
 
 def _gather(context: Context, request: Request) -> Iterator[Evidence]:
@@ -202,6 +248,11 @@ def _with_downloads_inspected(
             assert found
             copies[entry.path] = found[0]
         inspector.inspect_again(entry.path, copies[entry.path])
+    return _decided_again(context, inspector, known)
+
+
+def _decided_again(context: Context, inspector: Inspector, known: Evidence) -> Verdict:
+    """Select and decide anew, now that the inspector has read more."""
     listing = with_data_files(inspector, inspector.origin, known.listing)
     known = replace(known, files=dict(inspector.files), listing=listing)
     return decide(_select_and_inspect(context, inspector, known), context.policy)
