@@ -19,6 +19,7 @@ from modelvet_hub.origins.origin import Origin
 from modelvet_hub.policy.admission import judges_licenses
 from modelvet_hub.policy.policy import denials_of
 from modelvet_hub.store.on_disk import repos_with
+from modelvet_hub.system.memo import Memo
 
 MAX_CARD_BYTES = 1 << 20  # read of the model card, to find its front matter
 MAX_GGUF_FILES = 3  # read for their licence, where the card gives none
@@ -27,6 +28,8 @@ _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?\n)---[ \t]*$", re.DOTALL | re.MU
 # A key at the left margin, with the indented lines and list items that follow it.
 _LICENSE_KEYS = re.compile(r"""^["']?license(?:_name)?["']?[ \t]*:.*\n(?:[ \t#-].*\n|\n)*""", re.M)
 _MAX_LICENSE_KEYS_LENGTH = 8192
+# A loader asks for one file after another. A ban must soon follow a tag that is moved.
+_POINTS_AT: Memo[bool] = Memo(seconds=10)
 
 
 def trace(
@@ -55,7 +58,7 @@ def trace(
         refs = [
             ref
             for ref in sorted(banned_refs)
-            if _commit_of(context, hub, ref, online and not listing.on_disk) == listing.commit
+            if _points_at(context, hub, ref, listing.commit, online and not listing.on_disk)
         ]
         found = replace(found, refs=tuple(refs) if listing.commit else ())
     if judges_licenses(policy) and not listing.licenses:
@@ -68,12 +71,15 @@ def trace(
     return listing, found
 
 
-def _commit_of(context: Context, origin: Origin, ref: str, online: bool) -> str | None:
-    """Tell where a branch or tag points, as the Hub or else the cache has it."""
+def _points_at(
+    context: Context, origin: Origin, ref: str, commit: str | None, online: bool
+) -> bool:
+    """Tell whether a branch or tag points at a commit, as the Hub or else the cache has it."""
     if online:
-        return origin.commit_of(ref)
+        key = context.client.public_endpoint, origin.name, ref, commit
+        return _POINTS_AT.once(key, lambda: origin.commit_of(ref) == commit)
     cached = context.store(origin.address).listing(ref) if origin.address else None
-    return cached.commit if cached else None
+    return cached is not None and cached.commit == commit
 
 
 def _with_license(origin: Origin, listing: Listing) -> Listing:

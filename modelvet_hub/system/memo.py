@@ -19,10 +19,12 @@ _ALL: list[Memo[Any]] = []
 
 
 class Memo(Generic[V]):
-    """Keeps values for five minutes, and drops the least recently used when it is full."""
+    """Keeps values for `seconds` or five minutes, and drops the least recently used when full."""
 
-    def __init__(self, weigh: Callable[[V], int] = lambda _: 0) -> None:
-        self._weigh = weigh
+    def __init__(
+        self, weigh: Callable[[V], int] = lambda _: 0, seconds: float | None = None
+    ) -> None:
+        self._weigh, self._seconds = weigh, seconds
         self.clear()
         _ALL.append(self)
 
@@ -46,7 +48,7 @@ class Memo(Generic[V]):
                 self._weight -= self._values.pop(key)[1]
             while self._values and self._weight + weight > _CAPACITY:
                 self._weight -= self._values.popitem(last=False)[1][1]
-            self._values[key] = value, weight, time.monotonic() + KEEP_SECONDS
+            self._values[key] = value, weight, time.monotonic() + (self._seconds or KEEP_SECONDS)
             self._weight += weight
         return value
 

@@ -1,8 +1,10 @@
 """`deny` and `[[denials]]`: nothing lifts a ban, and no other name gets round it."""
 
 import sys
+import time
 from hashlib import sha256
 from pathlib import Path
+from types import SimpleNamespace
 
 import huggingface_hub as hf
 import pytest
@@ -18,6 +20,7 @@ from modelvet_hub.model.plan import Plan
 from modelvet_hub.model.selection import Selection
 from modelvet_hub.origins.origin import OpenFile
 from modelvet_hub.policy.policy import denial_for
+from modelvet_hub.system import memo
 from testkit import models
 from testkit.hub import Blob
 from testkit.machine import blocked_by, outcomes, words
@@ -206,6 +209,27 @@ def test_a_folder_is_not_banned_for_what_its_path_looks_like(here):
 def test_a_ban_that_could_never_match_is_an_error(entry, cause):
     with pytest.raises(ValueError, match=cause):
         Policy(denials=[entry])
+
+
+def test_a_ban_on_a_tag_costs_one_request_and_follows_the_tag(hub, here, monkeypatch):
+    clock = SimpleNamespace(monotonic=lambda: now)
+    now = time.monotonic()
+    monkeypatch.setattr(memo, "time", clock)
+    banned = Policy(denials=[{"repo": "org/m", "revision": "v1", "reason": "Reported."}])
+    files = {f"{number}.txt": "a" for number in range(6)}
+    hub.add("org/m", {"0.txt": "old"}, revision="v1")
+    hub.add("org/m", files)
+    for name in files:
+        safe_hf_hub_download("org/m", name, policy=banned)
+    assert len(hub.api_requests) <= 3
+
+    hub.add("org/m", {"0.txt": "new"}, revision="v1")  # a new commit is noticed at once
+    with pytest.raises(ModelRejectedError, match="Reported"):
+        safe_hf_hub_download("org/m", "0.txt", revision="v1", policy=banned)
+    hub.add("org/m", files, revision="v1")
+    now += 11
+    with pytest.raises(ModelRejectedError, match="Reported"):
+        safe_hf_hub_download("org/m", "0.txt", policy=banned)
 
 
 def test_a_tag_of_digits_is_banned_as_its_commit(hub, here, policy):
