@@ -15,6 +15,8 @@ from modelvet_hub.model.wording import quoted
 from modelvet_hub.origins.fallback import pick_origin
 from modelvet_hub.origins.origin import Origin, Query
 from modelvet_hub.policy.admission import publisher_findings
+from modelvet_hub.policy.policy import waivers_of
+from modelvet_hub.policy.waiver import matches_repo
 from modelvet_hub.trust.lockfile import LockedRepo
 
 _MAX_UNSAFE_SHOWN = 10
@@ -52,6 +54,12 @@ def resolve(
 ) -> tuple[Origin, Listing, tuple[Finding, ...]]:
     """Return the origin that answered, its listing, and what is wrong with the repo as a whole."""
     origin, listing = pick_origin(request.origin, request.stand_in, lookup.query, context.observer)
+    # Only the whole listing can show that a new commit differs from an approved one in its card.
+    if listing.partial and any(
+        w.contents and w.commit != listing.commit and matches_repo(origin.name, w.repo or "*")
+        for w in waivers_of(context.policy)
+    ):
+        listing = origin.whole(listing)
     findings: list[Finding] = []
     if origin.address:
         findings += publisher_findings(context.policy, origin.address.repo, listing.canonical_repo)

@@ -63,6 +63,12 @@ class HubOrigin(Origin):
     def extended(self, listing: Listing, paths: Sequence[str]) -> Listing:
         return self._lister.extended(listing, paths)
 
+    def whole(self, listing: Listing) -> Listing:
+        if self.offline or listing.absent is None:  # a mirror without the API cannot list it
+            return listing
+        with self.turn():
+            return self._lister.whole(listing)
+
     def remember(self, listing: Listing) -> None:
         self._lister.remember(listing)
 

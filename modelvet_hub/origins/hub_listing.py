@@ -86,6 +86,11 @@ class Lister:
         for_each(ask, unknown, self._client.connections)
         return listing.with_entries(found)
 
+    def whole(self, listing: Listing) -> Listing:
+        """List every file of a very large repo after all."""
+        found = self._from_api_if_any(str(listing.commit), [])
+        return listing if found.partial else self._remembered(self._key(listing.commit), found)
+
     def remember(self, listing: Listing) -> None:
         """Keep a listing that the survey has added to."""
         self._remembered(self._key(listing.commit), listing)

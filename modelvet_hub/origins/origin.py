@@ -87,6 +87,10 @@ class Origin(ABC):
         """Add those of the paths that exist to a listing that was made for named files."""
         return listing
 
+    def whole(self, listing: Listing) -> Listing:
+        """List all the files of a commit that was listed for named files, if that can be done."""
+        return listing
+
     def unlisted_paths(self, listing: Listing) -> frozenset[str]:
         """Return the paths that `extended` is known to find."""
         return listing.absent or frozenset()

@@ -8,6 +8,8 @@ from pathlib import Path
 import huggingface_hub as hf
 import pytest
 
+from modelvet_hub import ModelRejectedError, safe_hf_hub_download
+from modelvet_hub.hub import api_routes
 from testkit import models
 from testkit.machine import blocked_by, words
 
@@ -100,6 +102,25 @@ def test_a_rule_about_the_whole_repo_is_approved_for_all_but_its_card(
     assert here.cli("pull", "org/m", env=OFFLINE).returncode == 0
     hub.add("org/m", {"m.py": "x = 2"})
     assert blocked_by(here.report("audit", "org/m")[1]) == {rule}
+
+
+def test_a_file_of_a_very_large_repo_has_the_approval_by_name_too(hub, here, policy, monkeypatch):
+    monkeypatch.setattr(api_routes, "PAGES_FOR_NAMED_FILES", 0)
+    policy('allowed-licenses = ["mit"]')
+    files = {f"{number}.txt": "a" for number in range(6)}
+    hub.add("org/m", files, card={"license": "llama3"})
+    allow(here, "policy.license", "org/m")
+    hub.add("org/m", {**files, "README.md": "New."})
+    assert here.cli("pull", "org/m", "0.txt").returncode == 0
+    assert here.cli("pull", "org/m", "0.txt", env=OFFLINE).returncode == 0
+    hub.add("org/m", {**files, "README.md": "Newer."})
+    hub.log.clear()
+    for name in files:
+        safe_hf_hub_download("org/m", name)
+    assert len(hub.api_requests) <= 4
+    hub.add("org/m", {**files, "5.txt": "b"})
+    with pytest.raises(ModelRejectedError, match="does not cover this"):
+        safe_hf_hub_download("org/m", "0.txt")
 
 
 def test_a_new_licence_ends_the_approval_of_the_old_one(hub, here, policy):
