@@ -98,10 +98,6 @@ class Denial:
             return True
         # "acme" is a publisher as well as an old repo's name, and a ban errs on the wide side.
         patterns = (self.repo, f"{self.repo}/*") if "/" not in self.repo else (self.repo,)
-        # For the same reason, "acme/*" also covers datasets/acme/rows.
-        names = [*names]
-        if patterns[-1].endswith("/*"):
-            names += [name.partition("/")[2] for name in names if name.count("/") == 2]
         return any(matches_repo(name, pattern) for name in names for pattern in patterns)
 
     def covers_revision(self, revisions: Collection[str]) -> bool:

@@ -238,12 +238,3 @@ def test_a_tag_of_digits_is_banned_as_its_commit(hub, here, policy):
     assert bad in deny(here, "org/m@20240806").stdout
     policy('[[denials]]\nrepo = "org/m"\nrevision = "20240806"\nreason = "Reported"')
     assert is_banned(here, "audit", "org/m")
-
-
-@pytest.mark.parametrize(
-    ("pattern", "banned"), [("org/*", True), ("org", True), ("org/rows", False)]
-)
-def test_a_ban_on_a_publisher_covers_its_datasets(hub, machine, pattern, banned):
-    hub.add("datasets/org/rows", {"a.txt": "a"})
-    (machine.cwd / "modelvet.toml").write_text(f'[[denials]]\nrepo = "{pattern}"\nreason = "No."')
-    assert machine.cli("pull", "datasets/org/rows").returncode == (1 if banned else 0)
