@@ -57,6 +57,8 @@ class Machine:
             arguments[:1] in (("run",), ("serve",))
             or options.keys() - {"env", "cwd", "input"}
             or any(name.startswith("PYTHON") for name in options.get("env") or ())
+            # A test's own process may reach only loopback, so the online tests use a child.
+            or self.env.get("HF_ENDPOINT") == "https://huggingface.co"
             # The working folder and the environment belong to the whole process.
             or threading.current_thread() is not threading.main_thread()
         )
