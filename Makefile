@@ -4,7 +4,9 @@ BIN := $(VENV)/bin
 # Modules are compiled when they are first imported, and the tests start thousands of processes.
 PIP_INSTALL := -m pip install --quiet --disable-pip-version-check --no-compile
 unexport PYTHONDONTWRITEBYTECODE
-PYTEST := -m pytest --quiet --numprocesses auto
+# Tests often wait for a child or a disk, so there is one worker more than there are cores.
+WORKERS := $(shell $(PYTHON) -c "import os; print(os.cpu_count() + 1)")
+PYTEST := -m pytest --quiet --numprocesses $(WORKERS) --dist worksteal
 # The drop-in, cache and guard tests, which depend on the version of huggingface_hub.
 COMPAT_TESTS := tests/library tests/store/test_stock_client.py
 LOADER_TESTS := tests/online/test_loading.py tests/convert/test_real_torch.py \
